@@ -1,0 +1,1 @@
+"""A small fully connected net on handwritten digits: the quick start."""

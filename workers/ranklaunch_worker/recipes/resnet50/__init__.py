@@ -1,0 +1,1 @@
+"""ResNet-50 v1.5, with the parameter names of the MindSpore model zoo."""
