@@ -1,0 +1,3 @@
+"""A job launcher for distributed MindSpore training."""
+
+__version__ = "0.1.0"

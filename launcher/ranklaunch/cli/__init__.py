@@ -1,0 +1,1 @@
+"""The `launch` command: one small module for each subcommand."""

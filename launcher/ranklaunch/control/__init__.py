@@ -1,0 +1,1 @@
+"""Pure decisions: events go in, actions come out, and the clock is an argument."""

@@ -1,0 +1,1 @@
+"""The run folder. This package owns every path in it, and its format version."""

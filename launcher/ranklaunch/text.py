@@ -1,0 +1,21 @@
+"""Reading the text files that people write, however their editor saved them."""
+
+import codecs
+from pathlib import Path
+
+from ranklaunch.errors import InputError
+
+
+def read_text(path: Path) -> str:
+    """The file's text without a byte-order mark and with plain line ends."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")

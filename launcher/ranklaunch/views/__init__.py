@@ -1,0 +1,1 @@
+"""What people read. Views only read the run folder."""
