@@ -1,0 +1,59 @@
+"""Writing a checkpoint on the node, and finding the one to go on from."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ranklaunch_worker import protocol, session
+
+# Checkpoints that may wait on the node for the driver before training waits too.
+BACKLOG = 2
+_WITHOUT_LAUNCHER = Path("checkpoints")
+
+
+def latest_checkpoint() -> Path | None:
+    """The local folder of the checkpoint to go on from, or None on a fresh start."""
+    handed_back = os.environ.get("LAUNCH_CHECKPOINT")
+    if handed_back:
+        return Path(handed_back)
+    if session.channel is not None or not _WITHOUT_LAUNCHER.is_dir():
+        return None
+    steps = [int(entry.name) for entry in _WITHOUT_LAUNCHER.iterdir() if entry.name.isdecimal()]
+    return (_WITHOUT_LAUNCHER / str(max(steps))).resolve() if steps else None
+
+
+@contextmanager
+def checkpoint(step: int) -> Iterator[Path]:
+    """Yield an empty folder to write into. It becomes the checkpoint only if the block ends well."""
+    step = session.whole_step(step)
+    parent = session.channel.staging if session.channel else _WITHOUT_LAUNCHER.resolve()
+    parent.mkdir(exist_ok=True)
+    previous_phase = session.phase("saving")
+    while len(list(parent.glob("*.ready"))) >= BACKLOG:
+        time.sleep(10 * protocol.POLL_SECONDS)
+        session.phase("saving")
+    folder = Path(tempfile.mkdtemp(prefix=f"{step}-", suffix=".partial", dir=parent))
+    try:
+        yield folder
+        if session.keeps_checkpoints():
+            _hand_over(folder, step)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    session.phase(previous_phase)
+
+
+def _hand_over(folder: Path, step: int) -> None:
+    if session.channel is None:
+        final = folder.with_name(str(step))
+        shutil.rmtree(final, ignore_errors=True)
+        folder.rename(final)
+    else:
+        ready = folder.with_suffix(".ready")
+        folder.rename(ready)
+        session.send("checkpoint", step=step, folder=ready.name)

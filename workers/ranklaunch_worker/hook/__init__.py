@@ -1,0 +1,70 @@
+"""The start-up hook, which gives unchanged Python scripts an error report, an exit barrier,
+stack dumps and the replica check.
+
+It runs in every Python process of a rank. Only a process that has joined the collective group
+waits at the barrier or speaks for the rank, so helper processes pass untouched.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import faulthandler
+import os
+import sys
+import time
+
+from ranklaunch_worker import protocol, session
+from ranklaunch_worker.hook import exits, frameworks
+
+
+def install() -> None:
+    if session.channel is not None:
+        _Hook(session.channel)
+
+
+class _Hook:
+    def __init__(self, channel: protocol.Channel) -> None:
+        self._channel = channel
+        self._pid = os.getpid()
+        self._exit = exits.ExitWatch(self._report_failure)
+        self._framework = frameworks.FrameworkWatch(on_import=self._announce, on_join=self._finish_first)
+        with contextlib.suppress(OSError):
+            self._stacks = open(channel.stacks(self._pid), "ab")  # noqa: SIM115  (open for life)
+            faulthandler.register(protocol.STACKS_SIGNAL, self._stacks, all_threads=True)
+        atexit.register(self._forget_stacks)
+
+    def _announce(self) -> None:
+        self._channel.send("framework")
+        self._finish_first()
+
+    def _finish_first(self) -> None:
+        # The last handler runs first: ours must precede the framework's, which closes the links.
+        atexit.unregister(self._finish)
+        atexit.register(self._finish)
+
+    def _report_failure(self, failure: exits.Failure) -> None:
+        if os.getpid() == self._pid:
+            with contextlib.suppress(OSError):
+                self._channel.send("error", joined=self._framework.joined, **failure)
+
+    def _finish(self) -> None:
+        if os.getpid() != self._pid or self._exit.failed():
+            return
+        with contextlib.suppress(OSError):
+            self._framework.hand_in_digest()
+            if self._framework.joined:
+                self._wait_for_peers()
+
+    def _wait_for_peers(self) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        self._channel.send("barrier")
+        while not self._channel.release(self._pid).exists() and self._channel.folder.exists():
+            time.sleep(protocol.POLL_SECONDS)
+
+    def _forget_stacks(self) -> None:
+        if os.getpid() == self._pid:
+            with contextlib.suppress(OSError):
+                self._channel.stacks(self._pid).unlink()

@@ -1,0 +1,95 @@
+"""Watching a script's use of MindSpore or Paddle, through their public names only."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from ranklaunch_worker import protocol, session
+from ranklaunch_worker.hook.imports import AfterImport
+
+
+class FrameworkWatch:
+    def __init__(self, on_import: Callable[[], None], on_join: Callable[[], None]) -> None:
+        self.joined = False
+        self._on_join = on_join
+        self._has_subgroups = False
+        self._trains = False
+        self._weights: dict[int, Any] = {}
+        AfterImport(
+            {
+                "mindspore": lambda _: on_import(),
+                "paddle": lambda _: on_import(),
+                "mindspore.communication.management": self._watch_groups,
+                "paddle.distributed.parallel": lambda module: self._watch_join(module, "init_parallel_env"),
+                "mindspore.nn.optim.optimizer": self._watch_optimizers,
+                "mindspore.experimental.optim.optimizer": self._watch_optimizers,
+            }
+        )
+
+    def hand_in_digest(self) -> None:
+        """Whatever goes wrong here leaves the replicas unchecked, and the job unharmed."""
+        with contextlib.suppress(Exception):
+            if self._weights and self._is_data_parallel():
+                from ranklaunch_worker import replicas
+
+                weights = list(self._weights.values())
+                session.send("digest", digest=replicas.digest_of(weights), basis=replicas.layout_of(weights))
+
+    def _is_data_parallel(self) -> bool:
+        setting = sys.modules["mindspore"].get_auto_parallel_context
+        return (
+            not self._has_subgroups
+            and setting("parallel_mode") in ("stand_alone", "data_parallel")
+            and not setting("enable_parallel_optimizer")
+            and not any(weight.layerwise_parallel or weight.sliced for weight in self._weights.values())
+        )
+
+    def _watch_groups(self, module: ModuleType) -> None:
+        self._watch_join(module, "init")
+
+        def note_subgroup(*_: Any) -> None:
+            self._has_subgroups = True
+
+        _wrap(module, "create_group", after=note_subgroup)
+
+    def _watch_join(self, module: ModuleType, name: str) -> None:
+        def joined(*_: Any) -> None:
+            self.joined = True
+            self._on_join()
+            session.send("joined")
+            session.phase("preparing")
+
+        _wrap(module, name, before=lambda: session.phase("connecting"), after=joined)
+
+    def _watch_optimizers(self, module: ModuleType) -> None:
+        def remember(optimizer: Any, *_: Any) -> None:
+            if not self._trains:
+                self._trains = True
+                session.send("optimizer")
+            if os.environ.get(protocol.CHECK_REPLICAS_VARIABLE) == "1":
+                self._weights.update((id(weight), weight) for weight in optimizer.parameters)
+
+        _wrap(module.Optimizer, "__init__", after=remember)
+
+
+def _wrap(
+    owner: Any, name: str, after: Callable[..., object], before: Callable[[], object] = lambda: None
+) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        with contextlib.suppress(Exception):
+            before()
+        result = original(*args, **kwargs)
+        with contextlib.suppress(Exception):
+            after(*args)
+        return result
+
+    setattr(owner, name, watched)

@@ -1,0 +1,82 @@
+"""The channel between a rank and its supervisor: a private folder on the node.
+
+It is made of plain files, so the supervisor can use it while the rank sits in a collective
+and runs no Python.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+VERSION = 1
+
+CHANNEL_VARIABLE = "LAUNCH_CHANNEL"
+KEEPS_CHECKPOINTS_VARIABLE = "LAUNCH_KEEPS_CHECKPOINTS"
+CHECK_REPLICAS_VARIABLE = "LAUNCH_CHECK_REPLICAS"
+
+# A real-time signal, because scripts and frameworks take SIGUSR1 and SIGUSR2 for themselves.
+STACKS_SIGNAL = getattr(signal, "SIGRTMIN", signal.SIGUSR2) + 7
+
+POLL_SECONDS = 0.01
+_HOLD = "hold"
+
+
+class Channel:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+        self.messages = self.folder / "messages.jsonl"
+        self.staging = self.folder / "staging"
+        self._calls = self.folder / "calls"
+        self._stop = self.folder / "stop"
+
+    def create(self) -> None:
+        self.staging.mkdir(parents=True)
+        self.messages.touch()
+        self._calls.write_bytes(bytes(8))
+
+    def stacks(self, pid: int) -> Path:
+        return self.folder / f"stacks-{pid}"
+
+    def release(self, pid: int) -> Path:
+        """Appears when the process may pass the exit barrier."""
+        return self.folder / f"release-{pid}"
+
+    def send(self, kind: str, **fields: Any) -> None:
+        message = {"v": VERSION, "kind": kind, "time": time.time(), "pid": os.getpid(), **fields}
+        # One append is one write, so the messages of several processes never mix.
+        with open(self.messages, "ab", buffering=0) as file:
+            file.write(json.dumps(message).encode() + b"\n")
+
+    # Agreeing on a step to stop at. The rank publishes its call and then looks for a hold; the
+    # supervisor sets the hold and then reads the call. So no rank gets past the highest call that
+    # was read, and the one after it is a call that every rank still has before it.
+
+    def stops_at(self, call: int) -> bool:
+        with open(self._calls, "r+b", buffering=0) as file:
+            file.write(call.to_bytes(8, "little"))
+        while True:
+            try:
+                order = self._stop.read_text()
+            except FileNotFoundError:
+                return False
+            if order != _HOLD:
+                return call >= int(order)
+            time.sleep(POLL_SECONDS)
+
+    def hold(self) -> int:
+        """Keep the rank from passing another call, and return how many it has made."""
+        self._order(_HOLD)
+        return int.from_bytes(self._calls.read_bytes(), "little")
+
+    def stop_at(self, call: int) -> None:
+        self._order(str(call))
+
+    def _order(self, text: str) -> None:
+        draft = self._stop.with_suffix(".draft")
+        draft.write_text(text)
+        draft.replace(self._stop)
