@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from ..train.options import suggestion
-from ..train.params import TrainParams
-from .digits.params import DigitsParams
-from .resnet50.params import ResNet50Params
-
-if TYPE_CHECKING:
-    from ..train.recipe import Recipe
+from ranklaunch_worker.recipes.digits.params import DigitsParams
+from ranklaunch_worker.recipes.resnet50.params import ResNet50Params
+from ranklaunch_worker.train.options import suggestion
+from ranklaunch_worker.train.params import TrainParams
 
 
 @dataclass(frozen=True)
 class Entry:
     params: type[TrainParams]
     target: str  # module:Class, named rather than imported because it needs MindSpore
-
-    def build(self, params: TrainParams) -> Recipe:
-        module, _, name = self.target.partition(":")
-        recipe: Recipe = getattr(importlib.import_module(module), name)(params)
-        return recipe
 
 
 RECIPES: Mapping[str, Entry] = {

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import ClassVar, TypeVar
 
-from . import options
-from .schedules import SCHEDULES
+from ranklaunch_worker.train import options
+from ranklaunch_worker.train.schedules import SCHEDULES
 
 Problem = tuple[str, str]  # the parameter's name, and what is wrong with it
 P = TypeVar("P", bound="TrainParams")
@@ -34,7 +34,7 @@ class TrainParams:
 
     checkpoint_every: int = options.integer(500, least=0)
     validate_every: int = options.integer(0, least=0)
-    mode: str = options.choice("auto", ("auto", "graph", "pynative"))
+    mode: str = options.choice("graph", ("graph", "pynative"))
 
     def total_steps(self, steps_per_epoch: int) -> int:
         """`steps` wins over `epochs`, so that it can shorten any job from the command line."""
@@ -57,7 +57,9 @@ class TrainParams:
         problems = []
         for name, value in values.items():
             if name not in known:
-                hint = options.suggestion(str(name), known) or f"; the recipe takes {', '.join(sorted(known))}"
+                hint = (
+                    options.suggestion(str(name), known) or f"; the recipe takes {', '.join(sorted(known))}"
+                )
                 problems.append((str(name), f"unknown parameter{hint}"))
             elif message := options.complaint(known[name], value):
                 problems.append((name, message))

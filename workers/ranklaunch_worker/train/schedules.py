@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Callable
 
 if TYPE_CHECKING:
-    from .params import TrainParams
+    from ranklaunch_worker.train.params import TrainParams
 
 # Each maps the share of the steps after warm-up that is done to the share of (lr - lr_end) that is left.
 SCHEDULES: dict[str, Callable[[float], float]] = {

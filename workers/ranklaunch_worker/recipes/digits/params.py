@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ...train import options
-from ...train.params import Problem, TrainParams
+from ranklaunch_worker.train import options
+from ranklaunch_worker.train.params import Problem, TrainParams
 
 
 @dataclass(frozen=True)

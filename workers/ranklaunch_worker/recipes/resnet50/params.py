@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...train import options
-from ...train.params import Problem, TrainParams
+from ranklaunch_worker.train import options
+from ranklaunch_worker.train.params import Problem, TrainParams
 
 
 @dataclass(frozen=True)

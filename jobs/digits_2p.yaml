@@ -1,0 +1,11 @@
+# The quick start: a small net on two ranks, trained on the UCI handwritten digits
+# (E. Alpaydin and C. Kaynak) that scikit-learn ships. docs/recipes.md lists every parameter.
+name: digits_2p
+recipe: digits
+params:
+  epochs: 15              # 330 steps; `--set params.steps=N` overrides it
+  batch_size: 32          # on each rank
+  lr: 0.1
+  checkpoint_every: 110
+  validate_every: 110
+resources: {device: auto, nodes: 1, ranks_per_node: 2}

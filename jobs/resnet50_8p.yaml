@@ -1,0 +1,19 @@
+# ResNet-50 on eight ranks, sized to finish in about four minutes on two CPU cores.
+#
+# The net is the real one. The data is the UCI handwritten digits (E. Alpaydin and C. Kaynak) that
+# scikit-learn ships, enlarged to 32x32. One epoch shows the whole path at work, but is far too short
+# for a useful val/top1: on a faster machine add `--set params.epochs=20`.
+#
+# ImageNet: there is no loader for it yet, so this job cannot be pointed at it today. Once there is,
+# the job will name a folder laid out as <split>/<class>/*.JPEG and take the model zoo's settings:
+#   classes: 1001, image_size: 224, batch_size: 256, epochs: 90, lr: 0.8, warmup_steps: 1250,
+#   label_smoothing: 0.1, zero_init_residual: false
+name: resnet50_8p
+recipe: resnet50
+params:
+  epochs: 1               # 14 steps; `--set params.steps=N` overrides it
+  batch_size: 12          # on each rank
+  lr: 0.01
+  warmup_steps: 3
+  checkpoint_every: 8
+resources: {device: auto, nodes: 1, ranks_per_node: 8}

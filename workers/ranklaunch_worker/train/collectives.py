@@ -1,0 +1,65 @@
+"""Everything that ranks say to each other. Every rank must make the same calls in the same order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import mindspore as ms
+import numpy as np
+from mindspore import communication, ops
+
+from ranklaunch_worker import session
+from ranklaunch_worker.train.data import Array
+from ranklaunch_worker.train.devices import device_for
+from ranklaunch_worker.train.tensors import flatten, unflatten
+
+# 8 MB of float32. Both a message per tensor and one message for all are slower.
+BUCKET_VALUES = 2 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Group:
+    rank: int
+    size: int
+
+    def average_gradients(self, gradients: Sequence[ms.Tensor]) -> Sequence[ms.Tensor]:
+        """The mean over ranks of each tensor. This runs outside the graph, where buckets compile slowly."""
+        if self.size == 1:
+            return gradients
+        averaged: list[ms.Tensor] = []
+        for bucket in _buckets(gradients):
+            total = ops.AllReduce()(flatten(bucket))  # MCCL can only sum
+            averaged += unflatten(total, [tensor.shape for tensor in bucket], divisor=self.size)
+        return averaged
+
+    def gather(self, values: Array) -> Array:
+        """Every rank's float32 vector, as the rows of a matrix."""
+        if self.size == 1 or values.size == 0:
+            return np.tile(values, (self.size, 1))
+        gathered: Array = ops.AllGather()(ms.Tensor(values, ms.float32)).asnumpy()
+        return gathered.reshape(self.size, -1).copy()
+
+
+def connect(environ: Mapping[str, str]) -> Group:
+    device = device_for(environ)
+    # No device id: MindSpore takes DEVICE_ID, and also checks it against the rank table.
+    ms.set_device(device.target)
+    if int(environ.get("RANK_SIZE") or 1) == 1:
+        return Group(0, 1)
+    session.phase("connecting")
+    communication.init(device.backend)
+    return Group(communication.get_rank(), communication.get_group_size())
+
+
+def _buckets(tensors: Sequence[ms.Tensor]) -> Iterator[list[ms.Tensor]]:
+    bucket: list[ms.Tensor] = []
+    values = 0
+    for tensor in tensors:
+        if bucket and values + tensor.size > BUCKET_VALUES:
+            yield bucket
+            bucket, values = [], 0
+        bucket.append(tensor)
+        values += tensor.size
+    if bucket:
+        yield bucket
