@@ -121,7 +121,7 @@ def _this_server(name: str, cards: list[Card], hccn_conf: Path | None, wanted: l
     ids = wanted or sorted(by_id)
     if cards and (absent := [card for card in ids if card not in by_id]):
         raise InputError(
-            f"{name} has no card {_listed(absent)}. Give --devices from its physical ids: {_listed(sorted(by_id))}."
+            f"{name} has no card {_listed(absent)}. Choose --devices among {_listed(sorted(by_id))}."
         )
     if not cards:
         ids = ids or (sorted(read_hccn_conf(path)) if os.path.exists(path) else [])
@@ -153,8 +153,9 @@ def _copied_server(name: str, path: Path, wanted: list[int] | None, first_rank: 
 def _require_addresses(node: str, ids: Iterable[int], addresses: Mapping[int, str], where: str) -> None:
     if missing := [card for card in ids if not addresses.get(card)]:
         raise InputError(
-            f"{node}: no address for card {_listed(missing)} in {where}. Set one on that server, as root, with "
-            f"`hccn_tool -i {missing[0]} -ip -s address IP netmask MASK`, or make the table with other --devices."
+            f"{node}: no address for card {_listed(missing)} in {where}. Set one on that server, as root, "
+            f"with `hccn_tool -i {missing[0]} -ip -s address IP netmask MASK`, "
+            "or make the table with other --devices."
         )
 
 

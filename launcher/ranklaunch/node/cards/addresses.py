@@ -18,11 +18,14 @@ _TOOL_ADDRESS = re.compile(r"^\s*(?:ipaddr|ipv6_address)[ \t]*:[ \t]*(\S+)", re.
 def card_addresses(hccn_conf: str, physical_ids: Sequence[int], env: Mapping[str, str]) -> dict[int, str]:
     """Addresses by physical id, from the file and then from hccn_tool. Cards without one are left out."""
     path = Path(hccn_conf)
-    found = read_hccn_conf(path) if os.access(path, os.R_OK) else {}
+    is_readable = os.access(path, os.R_OK)
+    found = read_hccn_conf(path) if is_readable else {}
     # The file comes first because it is not certain which numbering the tool uses inside a container.
     if missing := [card for card in physical_ids if not found.get(card)]:
         with ThreadPoolExecutor(len(missing)) as pool:  # so that the time limits do not add up
             found.update(zip(missing, pool.map(lambda card: _ask_tool(card, env), missing), strict=True))
+    if not is_readable and os.path.exists(path) and not all(found.values()):
+        raise InputError(f"cannot read {path}, which holds the cards' addresses. Let this user read it.")
     return {card: found[card] for card in physical_ids if found[card]}
 
 

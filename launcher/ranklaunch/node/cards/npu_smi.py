@@ -63,7 +63,9 @@ def parse_mapping(text: str) -> list[Chip]:
         name = row.get("chip name", "")
         if npu is not None and number is not None and name.lower() != "mcu":
             physical, logical = _number(row.get("chip phy-id", "")), _number(row.get("chip logic id", ""))
-            chips.append(Chip(npu, number, name.removeprefix("Ascend ").strip("-"), physical, logical))
+            # As `npu-smi info` spells it: "Ascend 910A" is "910A", but an A3 is "Ascend910".
+            name = re.sub(r"^Ascend(?!910$)", "", name.replace(" ", "").strip("-"))
+            chips.append(Chip(npu, number, name, physical, logical))
     return chips
 
 

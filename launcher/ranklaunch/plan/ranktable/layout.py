@@ -14,7 +14,7 @@ _FAMILIES = {
 
 def chip_family(chip: str) -> str | None:
     """One of 910A, A2 and A3, or None for a chip whose rules are not known."""
-    name = re.sub(r"^ascend\s+", "", chip.strip().lower())
+    name = "".join(chip.lower().split())
     return next((family for family, pattern in _FAMILIES.items() if re.fullmatch(pattern, name)), None)
 
 
@@ -54,8 +54,8 @@ def check_layout(chip: str, cards_by_node: Mapping[str, Sequence[int]]) -> list[
         # Not a refusal, because the environment can lift the limit.
         if left and right and left != right:
             warnings.append(
-                f"{node}: cards {_listed(cards)} span both halves of a 16-card {chip} server, which over PCIe "
-                "works only in pairs n and n+8. Choose such pairs, or set HCCL_INTRA_ROCE_ENABLE=1."
+                f"{node}: cards {_listed(cards)} span both halves of a 16-card {chip} server, which over "
+                "PCIe works only in pairs n and n+8. Choose such pairs, or set HCCL_INTRA_ROCE_ENABLE=1."
             )
     return warnings
 

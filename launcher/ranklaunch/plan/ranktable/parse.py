@@ -17,15 +17,17 @@ def parse_table(text: str, source: str) -> RankTable:
 
 def read_document(document: JsonObject, source: str, findings: Findings) -> RankTable:
     top = Fields(document, "", findings)
+    is_plain_json = not findings.problems  # with duplicate keys, not even the status is certain
     form = _form(top)
-    if top.word("status", ("completed", "initializing"), required=form != "2.0") == "initializing":
+    status = top.word("status", ("completed", "initializing"), required=form != "2.0")
+    if status == "initializing":
+        if not is_plain_json:
+            raise syntax.refusal(source, findings.problems)
         return RankTable(form or "1.0", ready=False, servers=(), rank_count=0, document=document)
     if form is None:
         raise syntax.refusal(
             source,
-            [
-                "not a rank table: it has no server_list, group_list or rank_list. Check that it is the right file."
-            ],
+            ["not a rank table: it has no server_list, group_list or rank_list. Check the path."],
         )
 
     entries = []

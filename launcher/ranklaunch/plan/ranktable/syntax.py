@@ -74,6 +74,8 @@ def _explain(error: json.JSONDecodeError) -> str:
         remedy = "The text ends too early; copy the whole file again."
     elif found in "'\u2018\u2019\u201c\u201d":
         remedy = 'Use plain double quotes (").'
+    elif found == "`":
+        remedy = "Delete the Markdown fence (```) around the table."
     elif not found.isascii():
         remedy = f"Replace the character U+{ord(found):04X} with a plain ASCII one."
     else:
