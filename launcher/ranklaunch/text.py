@@ -1,6 +1,7 @@
-"""Reading the text files that people write, however their editor saved them."""
+"""Text that people write, however their editor saved it, and lists of ranks as people read them."""
 
 import codecs
+from collections.abc import Iterable
 from pathlib import Path
 
 from ranklaunch.errors import InputError
@@ -19,3 +20,14 @@ def read_text(path: Path) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def rank_ranges(numbers: Iterable[int]) -> str:
+    """Such as 0-3,6."""
+    spans: list[list[int]] = []
+    for number in sorted(numbers):
+        if spans and spans[-1][1] == number - 1:
+            spans[-1][1] = number
+        else:
+            spans.append([number, number])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)

@@ -25,7 +25,7 @@ def send(kind: str, **fields: Any) -> None:
         channel.send(kind, **fields)
 
 
-def report(step: int, /, **metrics: Any) -> None:
+def report(step: int, **metrics: Any) -> None:
     """Record metrics at a step. This is also the proof that the rank makes progress."""
     global _phase
     values = {name: _as_number(name, value) for name, value in metrics.items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import mindspore as ms
 import numpy as np
 
+from ranklaunch_worker import session
 from ranklaunch_worker.train.collectives import Group
 from ranklaunch_worker.train.data import validation_batches
 from ranklaunch_worker.train.params import TrainParams
@@ -44,6 +45,7 @@ class Validation:
         sums = dict.fromkeys(self.recipe.metrics, 0.0)
         data = self.recipe.validation_data
         for batch, count in validation_batches(data, self.batch_size, self.group.rank, self.group.size):
+            session.phase("validating")  # a sign of life, however long it takes
             scores = self.recipe.score(self.predict(*(ms.Tensor(array) for array in batch)), batch)
             for name in sums:
                 sums[name] += float(scores[name][:count].sum(dtype=np.float64))

@@ -1,0 +1,3 @@
+from ranklaunch.cli.main import main
+
+main()

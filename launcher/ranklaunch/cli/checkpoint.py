@@ -1,0 +1,57 @@
+"""`launch checkpoint`."""
+
+import shutil
+from pathlib import Path
+
+import click
+
+from ranklaunch.cli import options
+from ranklaunch.errors import InputError, LaunchError
+from ranklaunch.store.checkpoints import Checkpoint
+from ranklaunch.store.run import RunFolder
+from ranklaunch.store.runs import find_run
+
+
+@click.command("checkpoint")
+@options.run_argument
+@click.option("--best", is_flag=True, help="The best by checkpoints.best, instead of the newest.")
+@click.option(
+    "-o", "--output", type=click.Path(path_type=Path), help="Copy it to this new folder or .ckpt file."
+)
+def command(reference: str | None, best: bool, output: Path | None) -> None:
+    """Print the folder of the newest whole checkpoint, or copy it out."""
+    checkpoint = _choose(find_run(reference), best)
+    if output:
+        _copy(checkpoint, output)
+    click.echo(output.absolute() if output else checkpoint.path)
+
+
+def _choose(run: RunFolder, best: bool) -> Checkpoint:
+    best_step = run.status()["best_step"]
+    if best and best_step is None:
+        raise LaunchError(
+            "no checkpoint has a score. Name a metric that the job reports in checkpoints.best."
+        )
+    for step in [best_step] if best else reversed(run.checkpoints.steps()):
+        if isinstance(found := run.checkpoints.examine(step), Checkpoint):
+            return found
+        options.remark(f"warning: the checkpoint of step {step} is damaged ({found})")
+    if best:
+        raise LaunchError("the best checkpoint is not whole. Leave out --best for the newest that is.")
+    raise LaunchError(
+        "the run has no whole checkpoint. Scripts hand them in with job.checkpoint or checkpoints.watch."
+    )
+
+
+def _copy(checkpoint: Checkpoint, output: Path) -> None:
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise InputError(f"{output} exists already. Name a new or empty folder.")
+    weights = checkpoint.weights_file_of(0)
+    try:
+        if weights and output.suffix and output.suffix == Path(weights).suffix and not checkpoint.parts:
+            output.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(checkpoint.path / weights, output)
+        else:
+            shutil.copytree(checkpoint.path, output, dirs_exist_ok=True)
+    except OSError as error:
+        raise LaunchError(f"cannot copy to {output}: {error}. Choose another place.") from None

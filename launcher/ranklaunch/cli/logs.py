@@ -1,0 +1,87 @@
+"""`launch logs`."""
+
+import re
+import sys
+
+import click
+
+from ranklaunch.cli import options
+from ranklaunch.errors import InputError
+from ranklaunch.store import logs
+from ranklaunch.store.run import LIVE_STATES, RunFolder
+from ranklaunch.store.runs import find_run
+from ranklaunch.text import rank_ranges
+from ranklaunch.views.logs import LEVELS, LineFilter, LogReader, Selection, tag
+
+
+@click.command("logs")
+@options.run_argument
+@click.option(
+    "--rank", "ranks", metavar="0,2-3", help="Only these ranks; `scheduler` is MindSpore's scheduler."
+)
+@click.option("--attempt", type=click.IntRange(1), metavar="N", help="Only this attempt.")
+@click.option("--stream", type=click.Choice(["stdout", "stderr"]), help="Only this stream.")
+@click.option(
+    "--level", type=click.Choice(LEVELS, case_sensitive=False), help="Only lines of this level or above."
+)
+@click.option("--grep", metavar="RE", help="Only lines that match this regular expression.")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the run ends. Ctrl-C only stops following.")
+@click.option("--raw", is_flag=True, help="One rank's bytes, exactly as it wrote them.")
+def command(
+    reference: str | None,
+    ranks: str | None,
+    attempt: int | None,
+    stream: str | None,
+    level: str | None,
+    grep: str | None,
+    follow: bool,
+    raw: bool,
+) -> None:
+    """Print the ranks' output, merged by time."""
+    run = find_run(reference)
+    status = run.status()
+    is_live = status["state"] in LIVE_STATES
+    chosen = _parse_ranks(ranks, run, len(status["ranks"]), is_live) if ranks is not None else None
+    if attempt and attempt > status["attempts"] and not (follow and is_live):
+        raise InputError(
+            f"the run has had {status['attempts']} attempt(s), so there is no attempt {attempt}."
+        )
+    if raw:
+        chosen = {0} if chosen is None and len(status["ranks"]) == 1 else chosen
+        if chosen is None or len(chosen) != 1 or level or grep:
+            raise InputError(
+                "--raw gives one rank's bytes unfiltered. Add --rank N, and leave out --level and --grep."
+            )
+    try:
+        line_filter = LineFilter(level, re.compile(grep) if grep else None)
+    except re.error as error:
+        raise InputError(
+            f"--grep {grep}: not a regular expression ({error}). Escape what is meant as text."
+        ) from None
+    output = sys.stdout.buffer
+    for block in LogReader(run, Selection(chosen, attempt, stream)).all_blocks(follow, raw):
+        if raw:
+            output.write(block.data)
+        elif lines := line_filter.lines(block):
+            prefix = tag(block)
+            output.write((prefix + f"\n{prefix}".join(lines) + "\n").encode())
+        if follow:
+            output.flush()
+    output.flush()
+
+
+def _parse_ranks(text: str, run: RunFolder, world_size: int, is_live: bool) -> set[int]:
+    known = {source.rank for source in logs.sources(run.logs)} | set(range(world_size))
+    ranks = set()
+    for part in text.replace(" ", "").split(","):
+        span = re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", part)
+        if part == "scheduler":
+            ranks.add(logs.SCHEDULER)
+        elif span and int(span[1]) <= int(span[2] or span[1]):
+            ranks.update(range(int(span[1]), int(span[2] or span[1]) + 1))
+        else:
+            raise InputError(f"--rank {text}: expected ranks and ranges, as in 0,2-3.")
+    if (absent := ranks - known - {logs.SCHEDULER}) and (world_size or not is_live):
+        present = rank_ranges(known - {logs.SCHEDULER}) or "none"
+        raise InputError(f"the run has no rank {rank_ranges(absent)}. Its ranks: {present}.")
+    return ranks

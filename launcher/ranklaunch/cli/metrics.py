@@ -1,0 +1,28 @@
+"""`launch metrics`."""
+
+import json
+import sys
+
+import click
+
+from ranklaunch.cli import options
+from ranklaunch.store.runs import find_run
+from ranklaunch.views import metrics
+
+
+@click.command("metrics")
+@options.run_argument
+@click.option("--json", "as_json", is_flag=True, help="Print every point, one JSON object a line.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print every point as CSV.")
+def command(reference: str | None, as_json: bool, as_csv: bool) -> None:
+    """Summarise a run's metrics, or print every point."""
+    if as_json and as_csv:
+        raise click.UsageError("give either --json or --csv, not both.")
+    points = find_run(reference).metrics()
+    if as_json:
+        sys.stdout.writelines(json.dumps(point) + "\n" for point in points)
+    elif as_csv:
+        metrics.write_csv(points, sys.stdout)
+    else:
+        click.echo(metrics.summary_table(points))
+    sys.stdout.flush()

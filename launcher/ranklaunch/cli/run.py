@@ -1,0 +1,62 @@
+"""`launch SPEC`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ranklaunch.cli import options
+
+if TYPE_CHECKING:
+    from ranklaunch.api import Job
+
+
+@click.command("run")
+@click.argument("spec_file", metavar="SPEC", type=click.Path(path_type=Path, readable=False))
+@options.set_option
+@click.option("--run-dir", type=click.Path(path_type=Path), help="The run's folder; new or empty.")
+@options.target_options
+@options.detach_option
+@click.option(
+    "--dry-run", is_flag=True, help="Print ranks, devices, environments and the rank table; train nothing."
+)
+def command(
+    spec_file: Path, overrides: list[str], run_dir: Path | None, detach: bool, dry_run: bool, **where: Any
+) -> None:
+    """Run the job that a spec file describes."""
+    from ranklaunch import api
+    from ranklaunch.cluster.connection import Target
+    from ranklaunch.driver.preview import preview
+    from ranklaunch.spec.loading import load_spec
+    from ranklaunch.views.plan import plan_text
+
+    spec = load_spec(spec_file, overrides)
+    target = options.named_target(**where) or Target()
+    if dry_run:
+        for warning in api.spec_warnings(spec):
+            options.remark(warning)
+        click.echo(plan_text(spec, preview(spec, target, options.remark)))
+    else:
+        start(api.new_job(spec, target, overrides, run_dir), detach)
+
+
+def start(job: Job, detach: bool) -> None:
+    from ranklaunch.views import console, summary
+
+    run = job.writer.run
+    if detach:
+        for warning in job.warnings:
+            options.remark(warning)
+        job.detach()
+        options.remark(f"started in {run.path}")
+        click.echo(run.record()["id"])
+        return
+    with console.Console(run):
+        status = job.run()
+    if status["cause"]:
+        console.write(console.STDERR, f"\nlaunch: failed: {summary.cause_text(status['cause'])}\n")
+    console.write(console.STDOUT, summary.closing(status))
+    sys.exit(status["exit_code"])

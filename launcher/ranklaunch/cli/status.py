@@ -1,0 +1,18 @@
+"""`launch status`."""
+
+import json
+
+import click
+
+from ranklaunch.cli import options
+from ranklaunch.store.runs import find_run
+from ranklaunch.views import summary
+
+
+@click.command("status")
+@options.run_argument
+@click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
+def command(reference: str | None, as_json: bool) -> None:
+    """Show a run's state, ranks, checkpoints and cause of failure."""
+    status = find_run(reference).status()
+    click.echo(json.dumps(status, indent=2) if as_json else summary.details(status))

@@ -1,0 +1,26 @@
+"""Our own code as one archive, since other nodes have only Ray and the ranks' Python."""
+
+from __future__ import annotations
+
+import functools
+import io
+import zipfile
+from pathlib import Path
+
+import ranklaunch
+import ranklaunch_worker
+
+
+@functools.cache
+def code_archive() -> bytes:
+    """`code/` is for actors. `lib/` goes on the ranks' path, and holds the worker package alone."""
+    launcher, worker = Path(ranklaunch.__file__).parent, Path(ranklaunch_worker.__file__).parent
+    for_nodes = [launcher / name for name in ("__init__.py", "errors.py", "text.py")]
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for file in [*for_nodes, *(launcher / "node").rglob("*.py")]:
+            archive.write(file, f"code/ranklaunch/{file.relative_to(launcher)}")
+        for file in worker.rglob("*.py"):
+            archive.write(file, f"lib/ranklaunch_worker/{file.relative_to(worker)}")
+        archive.write(worker / "hook" / "site_entry.py", "lib/sitecustomize.py")
+    return buffer.getvalue()

@@ -1,0 +1,166 @@
+"""The cluster that a job runs on: a private Ray that we start, or one that we join."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import importlib
+import logging
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ranklaunch.cluster.private import PrivateRay
+from ranklaunch.errors import InputError, LaunchError
+from ranklaunch.plan.placement import Bundle, Offer
+
+if TYPE_CHECKING:
+    from ranklaunch.cluster.gang import Gang
+
+_PROBE_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where to run. With neither an address nor hosts, on a private Ray on this machine."""
+
+    address: str | None = None
+    hosts: Sequence[str] = ()
+    hosts_python: str | None = None
+
+    @property
+    def opening(self) -> str:
+        if self.address:
+            return f"joining the Ray cluster at {self.address}"
+        return f"starting a private Ray on {', '.join(self.hosts) or 'this machine'}"
+
+
+class Cluster:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.users_environment = dict(os.environ)  # before we change it for Ray
+        self._private = None if target.address else PrivateRay(target.hosts, target.hosts_python)
+        self._ray: Any = None
+        self._suspects: set[str] = set()
+
+    @property
+    def is_open(self) -> bool:
+        return self._ray is not None
+
+    async def open(self) -> None:
+        os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"  # it would print a stack for our SIGTERM
+        options: dict[str, Any] = {}
+        if self._private:
+            os.environ.update(self._private.env)
+            # Ray's import takes as long as its start, so the two overlap.
+            importing = _in_background(lambda: importlib.import_module("ray"))
+            address = await self._private.start()
+            await importing
+            options["_node_ip_address"] = self._private.own_address
+        else:
+            address = str(self.target.address)
+            await _check_address(address)
+        self._ray = await _in_background(lambda: _connect(address, options))
+
+    async def offers(self) -> list[Offer]:
+        """The nodes that can take ranks. Ray lists a lost node for another minute; we do not."""
+        nodes = [
+            node
+            for node in await asyncio.to_thread(self._ray.nodes)
+            if node["Alive"] and node["Resources"].get("CPU")
+        ]
+        answering = await asyncio.gather(*(self._answers(node) for node in nodes))
+        return [
+            Offer(node["NodeID"], node["NodeManagerHostname"], node["NodeManagerAddress"], node["Resources"])
+            for node, answers in zip(nodes, answering, strict=True)
+            if answers
+        ]
+
+    def suspect(self, offer: Offer) -> None:
+        """From now on the node is offered only while it answers."""
+        self._suspects.add(offer.id)
+
+    async def has_lost(self, offer: Offer) -> bool:
+        self.suspect(offer)
+        return all(other.id != offer.id for other in await self.offers())
+
+    def look_for_replacements(self) -> None:
+        if self._private:
+            self._private.revive()
+
+    def position_of(self, offer: Offer) -> int:
+        return self._private.position_of(offer.address) if self._private else 0
+
+    def reserve(self, bundles: Sequence[Bundle]) -> Gang:
+        from ranklaunch.cluster.gang import Gang
+
+        return Gang(bundles)
+
+    async def close(self) -> None:
+        ray, self._ray = self._ray, None
+        if ray:
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(_in_background(ray.shutdown), 5)
+        if self._private:
+            await self._private.close()
+
+    async def _answers(self, node: dict[str, Any]) -> bool:
+        return node["NodeID"] not in self._suspects or await _listens(
+            node["NodeManagerAddress"], node["NodeManagerPort"]
+        )
+
+
+def _connect(address: str, options: dict[str, Any]) -> Any:
+    import ray
+
+    try:
+        ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
+    except Exception as error:  # Ray has no one class for these
+        reason = str(error).strip().partition("\n")[0]
+        raise LaunchError(
+            f"cannot join the Ray cluster at {address}: {reason} Run launch on one of the cluster's nodes, "
+            "with the same Ray version and, if it has one, its token in RAY_AUTH_TOKEN."
+        ) from None
+    return ray
+
+
+async def _check_address(address: str) -> None:
+    """Ray itself would go on trying for minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
+        raise InputError(
+            f"{address} is no Ray head's address. Give HOST:PORT, as `ray start --head` prints it."
+        )
+    if not await _listens(host.strip("[]"), int(port), seconds=10):
+        raise LaunchError(
+            f"nothing answers at {address}. Check the address, or leave out --address and RAY_ADDRESS."
+        )
+
+
+async def _listens(host: str, port: int, seconds: float = _PROBE_SECONDS) -> bool:
+    try:
+        _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), seconds)
+    except (OSError, asyncio.TimeoutError):
+        return False
+    writer.close()
+    return True
+
+
+def _in_background(work: Callable[[], Any]) -> asyncio.Future[Any]:
+    """Like `asyncio.to_thread`, but a call that never returns does not keep the driver from leaving."""
+    result: concurrent.futures.Future[Any] = concurrent.futures.Future()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(result)

@@ -1,0 +1,116 @@
+"""A Ray of the job's own: a head on this machine and, given hosts, a node on each over ssh."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import ipaddress
+import os
+import secrets
+import socket
+import sys
+from collections.abc import Awaitable, Iterable, Sequence
+from typing import Any
+
+import psutil
+
+from ranklaunch.cluster.hosts import Host, ssh_command
+from ranklaunch.errors import LaunchError
+
+HOST_LEASE_SECONDS = 15
+
+
+class PrivateRay:
+    def __init__(self, hosts: Sequence[str], python: str | None) -> None:
+        pythons = [python] if python else [sys.executable, "python3", "python"]
+        own = next((name for name in hosts if _is_this_machine(name)), None)
+        self._head = Host("this machine")
+        self._others = [Host(name, ssh_command(name, pythons)) for name in hosts if name != own]
+        self._head_takes_ranks = own is not None or not hosts
+        self._names = list(hosts)
+        self._revivals: dict[Host, asyncio.Future[None]] = {}
+        self._head_address = ""
+        self.own_address = "127.0.0.1"
+        self.env = {
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1" if self._others else "0",  # 0 keeps it on loopback
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_memory_monitor_refresh_ms": "0",  # it would kill our small actors for a rank's memory
+        }
+
+    def position_of(self, address: str) -> int:
+        """Where the node stands in the list of hosts."""
+        others = {host.name: host.address for host in self._others}
+        addresses = [others.get(name, self.own_address) for name in self._names]
+        return addresses.index(address) if address in addresses else 0
+
+    async def start(self) -> str:
+        await _all_or_every_error(host.connect() for host in (self._head, *self._others))
+        routes = (_own_address_toward(host.address) for host in self._others)
+        self.own_address = next(
+            (own for own in routes if not ipaddress.ip_address(own).is_loopback), "127.0.0.1"
+        )
+        self._head_address = await self._head.start(
+            self._order(self.own_address, self._head_takes_ranks, None)
+        )
+        await _all_or_every_error(self._join(host) for host in self._others)
+        return self._head_address
+
+    def revive(self) -> None:
+        """Try again, in the background, to bring in the hosts that were lost."""
+
+        async def rejoin(host: Host) -> None:
+            with contextlib.suppress(LaunchError):
+                await host.connect()
+                await self._join(host)
+                return
+            await host.close()
+            await asyncio.sleep(2)
+
+        for host in self._others:
+            if not host.is_up and (host not in self._revivals or self._revivals[host].done()):
+                self._revivals[host] = asyncio.ensure_future(rejoin(host))
+
+    async def close(self) -> None:
+        for revival in self._revivals.values():
+            revival.cancel()
+        await asyncio.gather(*(host.close() for host in (self._head, *self._others)))
+
+    async def _join(self, host: Host) -> None:
+        await host.start(self._order(host.address, True, HOST_LEASE_SECONDS))
+
+    def _order(self, address: str, takes_ranks: bool, lease: float | None) -> dict[str, Any]:
+        return {
+            "head": self._head_address,
+            "address": address,
+            "takes_ranks": takes_ranks,
+            "lease": lease,
+            "env": self.env,
+        }
+
+
+async def _all_or_every_error(jobs: Iterable[Awaitable[None]]) -> None:
+    errors = [error for error in await asyncio.gather(*jobs, return_exceptions=True) if error is not None]
+    for error in errors:
+        if not isinstance(error, LaunchError):
+            raise error
+    if errors:
+        raise LaunchError("\n".join(map(str, errors)))
+
+
+def _is_this_machine(name: str) -> bool:
+    own = {address.address for addresses in psutil.net_if_addrs().values() for address in addresses}
+    return name in own or name in ("localhost", os.uname().nodename)
+
+
+def _own_address_toward(address: str) -> str:
+    # Connecting a datagram socket only looks up the route; nothing is sent.
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        try:
+            probe.connect((address, 9))
+        except OSError:
+            raise LaunchError(
+                f"there is no route from here to {address}. Launch from one of the hosts."
+            ) from None
+        return str(probe.getsockname()[0])

@@ -1,0 +1,65 @@
+"""Files between the driver and a node, in chunks, a few at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import os
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ranklaunch.cluster.member import Member
+from ranklaunch.errors import LaunchError
+from ranklaunch.node.files import FileEntry
+
+CHUNK_BYTES = 8 << 20
+IN_FLIGHT = 4
+
+
+async def fetch(member: Member, entry: FileEntry, target: Path) -> None:
+    """When this returns, the file is on the disk and matches the hash taken on the node."""
+    digest = hashlib.sha256()
+
+    def keep(file: BinaryIO, data: bytes) -> None:
+        digest.update(data)
+        file.write(data)
+        file.flush()
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with open(target, "wb") as file:
+        async for data in _in_order(
+            lambda at: member.call("read", entry["source"], at, CHUNK_BYTES), entry["size"]
+        ):
+            await asyncio.to_thread(keep, file, data)
+        await asyncio.to_thread(os.fsync, file.fileno())
+    if digest.hexdigest() != entry["sha256"]:
+        raise LaunchError(
+            f"{entry['name']} on {member.offer.host} changed after it was handed over. "
+            "Let the script finish writing first: an asynchronous save must be waited for."
+        )
+
+
+async def send(member: Member, source: BinaryIO, target: str) -> None:
+    async def send_chunk(offset: int) -> None:
+        data = await asyncio.to_thread(os.pread, source.fileno(), CHUNK_BYTES, offset)
+        await member.call("write", target, offset, data)
+
+    async for _ in _in_order(send_chunk, os.fstat(source.fileno()).st_size):
+        pass
+
+
+async def _in_order(move_chunk: Callable[[int], Awaitable[Any]], size: int) -> AsyncIterator[Any]:
+    moving: deque[asyncio.Future[Any]] = deque()
+    try:
+        for offset in range(0, max(size, 1), CHUNK_BYTES):
+            moving.append(asyncio.ensure_future(move_chunk(offset)))
+            if len(moving) == IN_FLIGHT:
+                yield await moving.popleft()
+        while moving:
+            yield await moving.popleft()
+    finally:
+        for chunk in moving:
+            chunk.cancel()
+        await asyncio.gather(*moving, return_exceptions=True)

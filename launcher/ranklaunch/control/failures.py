@@ -1,0 +1,102 @@
+"""What an exit means, and which of an attempt's failures is the true cause."""
+
+from __future__ import annotations
+
+import re
+import signal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ranklaunch.control.known_errors import MEMORY_ADVICE, Blame, recognise
+
+USAGE_CODES = (2, 126, 127)  # bad arguments, not executable, not found
+_SIGNAL_ADVICE = {
+    signal.SIGKILL: "The kernel counted no out-of-memory kill, so another process or a person sent it.",
+    signal.SIGSEGV: "Native code crashed. Set PYTHONFAULTHANDLER: 1 in env to see where.",
+    signal.SIGBUS: "Shared memory may be full. Enlarge /dev/shm, or use fewer data workers.",
+}
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: str
+    message: str
+    time: float
+    rank: int | None = None
+    exit_code: int = 1
+    blame: Blame = Blame.CAUSE
+    retry: bool = True
+    advice: str = ""
+    traceback: str = ""
+    last_lines: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cause:
+    failure: Failure
+    same: tuple[int, ...] = ()  # other ranks with an equal error
+    others: tuple[tuple[tuple[int, ...], str], ...] = ()  # later failures, equal ones grouped
+    verdict: str = ""  # why no further attempt follows
+
+
+def diagnose(rank: int | None, report: Mapping[str, Any], through_shell: bool) -> Failure:
+    """A supervisor's report of a process that ended badly. A rank of None is the scheduler."""
+    code, error = report["code"], report["error"]
+    if through_shell and not error and 128 < code < 128 + signal.SIGRTMIN:
+        code = 128 - code  # how a shell tells of a signal
+    # Start-up retries print connection warnings even in ranks that are well.
+    printed = [line for line in report["last_lines"] if not line.startswith("[WARNING]")]
+    evidence, advice = "\n".join(printed[-15:]), ""
+    if code < 0:
+        kind, message = "signal", f"killed by {_signal_name(-code)}"
+        advice = _SIGNAL_ADVICE.get(-code, "")
+        if -code != signal.SIGABRT:
+            evidence = ""  # it had no say in the matter
+        if -code == signal.SIGKILL and report["oom"]:
+            kind, message, advice = "oom", "killed by the kernel: out of memory", MEMORY_ADVICE
+    elif error.get("traceback"):
+        kind, message = "exception", error["message"]
+        evidence = message
+    else:
+        kind, message = "exit", ": ".join(filter(None, [f"exited with code {code}", error.get("message")]))
+    known = recognise(evidence)
+    return Failure(
+        kind=known.kind if known and known.kind else kind,
+        message=message if rank is not None else f"MindSpore's scheduler: {message}",
+        time=report["time"],
+        rank=rank,
+        exit_code=1 if rank is None else code if code > 0 else 128 - code,
+        blame=known.blame if known else Blame.CAUSE,
+        retry=known.retry if known else error.get("exception") not in ("UsageError", "SyntaxError"),
+        advice=known.advice if known else advice,
+        traceback=error.get("traceback", ""),
+        last_lines=tuple(report["last_lines"]),
+    )
+
+
+def root_cause(failures: Sequence[Failure]) -> Cause:
+    """The earliest failure that is not a victim's."""
+    first, *later = sorted(failures, key=lambda failure: (failure.blame, failure.time))
+    groups: dict[str, list[Failure]] = {}
+    for failure in later:
+        if failure.rank is not None and failure.rank != first.rank:
+            groups.setdefault(_signature(failure), []).append(failure)
+    same = _ranks(groups.pop(_signature(first), []))
+    return Cause(first, same, tuple((_ranks(group), group[0].message) for group in groups.values()))
+
+
+def _ranks(failures: Iterable[Failure]) -> tuple[int, ...]:
+    return tuple(sorted({failure.rank for failure in failures if failure.rank is not None}))
+
+
+def _signature(failure: Failure) -> str:
+    """Messages that differ only in numbers, such as the rank or an address, are one error."""
+    return f"{failure.exit_code} " + re.sub(r"0x[0-9a-f]+|\d+", "#", failure.message)
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

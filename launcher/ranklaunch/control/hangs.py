@@ -1,0 +1,127 @@
+"""Time limits for each phase of an attempt, and naming the rank that holds the others up."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ranklaunch.spec.model import Timeouts
+
+AUTO_START_SECONDS = 900.0
+AUTO_STEP_FLOOR = 300.0
+AUTO_STEP_FACTOR = 10
+EXIT_SECONDS = 60.0
+_INTERVALS_TO_LEARN_FROM = 3
+_PAUSES_TRAINING = ("validating", "saving")
+
+
+@dataclass
+class _Rank:
+    sign: float  # when it last showed a step or a phase
+    phase: str = "starting"
+    step: int | None = None
+    stepped_at: float = 0.0
+    intervals: int = 0
+
+
+class HangWatch:
+    def __init__(
+        self, timeouts: Timeouts, world_size: int, is_recipe: bool, expects_steps: bool, now: float
+    ) -> None:
+        self._timeouts, self._is_recipe, self._expects_steps = timeouts, is_recipe, expects_steps
+        self._ranks = {rank: _Rank(now) for rank in range(world_size)}
+        self._started = now
+        self._time_to_first_step = 0.0
+        self._longest_interval = 0.0
+        self._last_pause_sign = self._last_output = -math.inf
+
+    def stepped(self, rank: int, step: int, now: float) -> None:
+        state = self._ranks[rank]
+        if state.step is None:
+            self._time_to_first_step = max(self._time_to_first_step, now - self._started)
+        elif step != state.step:
+            self._longest_interval = max(self._longest_interval, now - state.stepped_at)
+            state.intervals += 1
+        if step != state.step:
+            state.step, state.stepped_at = step, now
+        if state.phase not in ("waiting", "exiting", "done"):  # printed steps arrive a little late
+            state.phase, state.sign = "training", now
+
+    def entered(self, rank: int, phase: str, now: float) -> None:
+        state = self._ranks[rank]
+        state.phase, state.sign = phase, now
+        if phase in _PAUSES_TRAINING:
+            self._last_pause_sign = now  # its peers wait for it, and rightly so
+
+    def printed(self, now: float) -> None:
+        self._last_output = now
+
+    def overdue(self, now: float) -> str | None:
+        """What the gang has failed to do in time, if anything."""
+        any_step = any(state.step is not None for state in self._ranks.values())
+        for state in self._ranks.values():
+            if state.phase in ("waiting", "exiting", "done"):
+                continue
+            if state.step is not None:
+                limit = self._step_limit(state)
+                if now - self._last_sign(state) > limit:
+                    return f"no step for {limit:.0f} s (timeouts.step)"
+            elif not any_step and now - max(self._started, self._last_pause_sign) > self._start_limit(state):
+                what = "the ranks did not all connect" if state.phase == "connecting" else "no first step"
+                return f"{what} within {self._start_limit(state):.0f} s (timeouts.start)"
+        return None
+
+    def slow_to_exit(self, now: float) -> list[int]:
+        return [
+            rank for rank, s in self._ranks.items() if s.phase == "exiting" and now - s.sign > EXIT_SECONDS
+        ]
+
+    def odd_one_out(
+        self, frames: Mapping[int, Sequence[str]], suspended: Sequence[int]
+    ) -> tuple[int | None, str]:
+        """The rank that the others wait for, with the evidence. None if all look alike."""
+        live = {rank: state for rank, state in self._ranks.items() if state.phase != "done"}
+        steps = {rank: state.step for rank, state in live.items() if state.step is not None}
+        stacks = {rank: tuple(frames[rank]) for rank in live if frames.get(rank)}
+        shared_by = Counter(stacks.values())
+        rare = [rank for rank in stacks if shared_by[stacks[rank]] < max(shared_by.values())]
+        outside = [rank for rank, stack in stacks.items() if not _may_wait_for_peers(stack)]
+        clues = (
+            ([rank for rank in suspended if rank in live], "its process is suspended"),
+            ([rank for rank in live if live[rank].phase == "waiting"] if outside == [] and stacks else [],
+             "it has finished, while the others expect more of it"),
+            (outside if len(outside) < len(stacks) else [], "the others wait for it in a collective"),
+            ([rank for rank in steps if steps[rank] < max(steps.values())], "it is behind the others"),
+            (rare, "its stack differs from the others'"),
+            (list(live) if len(live) == 1 else [], "it is the only one still running"),
+        )  # fmt: skip
+        for ranks, reason in clues:
+            if ranks:
+                return min(ranks, key=lambda rank: (steps.get(rank, 0), rank)), reason
+        return None, "no rank stands out"
+
+    def _last_sign(self, state: _Rank) -> float:
+        # A script cannot say that it validates, but it usually prints while it does.
+        counts_output = self._timeouts.step == "auto" and not self._is_recipe
+        return max(state.sign, self._last_pause_sign, self._last_output if counts_output else -math.inf)
+
+    def _step_limit(self, state: _Rank) -> float:
+        if self._timeouts.step != "auto":
+            return self._timeouts.step
+        longest, floor = self._longest_interval, AUTO_STEP_FLOOR
+        if state.intervals < _INTERVALS_TO_LEARN_FROM:
+            longest = max(longest, self._time_to_first_step)
+        if state.intervals < _INTERVALS_TO_LEARN_FROM or state.phase in _PAUSES_TRAINING:
+            floor = AUTO_START_SECONDS  # a second graph may be compiling
+        return max(floor, AUTO_STEP_FACTOR * longest)
+
+    def _start_limit(self, state: _Rank) -> float:
+        if self._timeouts.start != "auto":
+            return self._timeouts.start
+        return AUTO_START_SECONDS if self._expects_steps or state.phase == "connecting" else math.inf
+
+
+def _may_wait_for_peers(stack: Sequence[str]) -> bool:
+    return any(package in stack[0] for package in ("/mindspore/", "/paddle/", "/ranklaunch_worker/"))

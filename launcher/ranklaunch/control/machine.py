@@ -1,0 +1,320 @@
+"""The life of a run: attempts, their ends, and the one final outcome."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from ranklaunch.control import events as ev
+from ranklaunch.control.failures import Cause, Failure, root_cause
+from ranklaunch.control.hangs import EXIT_SECONDS, HangWatch
+from ranklaunch.control.replicas import ReplicaCheck
+from ranklaunch.control.retry import RetryBudget
+from ranklaunch.spec.model import JobSpec
+from ranklaunch.text import rank_ranges
+
+GRACE_SECONDS = 1.0  # for the other ranks to fail by themselves, and say why
+STACKS_SECONDS = 8.0
+Actions = Iterator[ev.Action]
+
+
+class State(Enum):
+    STARTING = auto()  # gathering nodes and handing back a checkpoint
+    RUNNING = auto()
+    STOPPING = auto()  # the ranks were asked to leave
+    INSPECTING = auto()  # it hangs, and stacks are being taken
+    FAILING = auto()  # a rank failed, and the others have their grace
+    ENDING = auto()  # killing what is left, and collecting what was written
+    WAITING = auto()  # backing off before the next attempt
+    FINISHED = auto()
+
+
+@dataclass
+class _Attempt:
+    number: int
+    world_size: int = 0
+    from_step: int | None = None
+    hangs: HangWatch | None = None
+    replicas: ReplicaCheck = field(default_factory=lambda: ReplicaCheck(0))
+    failures: list[Failure] = field(default_factory=list)
+    exited: set[int] = field(default_factory=set)
+    finished: set[int] = field(default_factory=set)  # those whose work is done
+    at_barrier: dict[int, bool] = field(default_factory=dict)
+    parts: dict[int, set[int]] = field(default_factory=dict)  # ranks by checkpoint step
+    told: set[str] = field(default_factory=set)
+    overdue: str = ""
+    stepped: bool = False
+    got_further: bool = False
+    released: bool = False
+    stop_agreed: bool = False
+    asked_to_stop: bool = False
+
+
+class Machine:
+    def __init__(self, spec: JobSpec, attempts_before: int = 0, furthest_step: int = -1) -> None:
+        self.state = State.WAITING
+        self.committed_step: int | None = None
+        self._spec = spec
+        self._budget = RetryBudget(spec.retry)
+        self._attempt = _Attempt(attempts_before)
+        self._furthest_step = furthest_step
+        self._deadline = -math.inf  # the first tick starts the first attempt
+        self._stop_code: int | None = None
+
+    @property
+    def attempt(self) -> int:
+        return self._attempt.number
+
+    def handle(self, event: ev.Event, now: float) -> list[ev.Action]:
+        if self.state is State.FINISHED:
+            return []
+        if isinstance(event, ev.Tick):
+            return list(self._tick(now))
+        if isinstance(event, ev.StopRequested):
+            return list(self._stop(event, now))
+        if event.attempt != self.attempt or self.state is State.WAITING:
+            return []
+        if isinstance(event, ev.RankEvent):
+            return list(self._from_rank(event, now))
+        return list(self._from_driver(event, now))
+
+    def _tick(self, now: float) -> Actions:
+        attempt = self._attempt
+        if self.state is State.RUNNING and attempt.hangs:
+            if overdue := attempt.hangs.overdue(now):
+                attempt.overdue = overdue
+                self._enter(State.INSPECTING, until=now + STACKS_SECONDS)
+                yield ev.TakeStacks()
+            elif (slow := attempt.hangs.slow_to_exit(now)) and len(
+                {*slow, *attempt.exited}
+            ) == attempt.world_size:
+                attempt.finished.update(slow)
+                yield ev.Tell(
+                    f"rank {rank_ranges(slow)} finished but did not exit in {EXIT_SECONDS:g} s", True
+                )
+                yield from self._end_attempt()
+        elif now < self._deadline:
+            return
+        elif self.state is State.WAITING:
+            self._attempt = _Attempt(attempt.number + 1)
+            self._enter(State.STARTING)
+            yield ev.StartAttempt(self.attempt)
+        elif self.state is State.INSPECTING:
+            yield from self._declare_hang(ev.StacksTaken(attempt.number, {}, ()), now)
+        else:
+            if self.state is State.STOPPING and not attempt.failures:
+                left = rank_ranges(set(range(attempt.world_size)) - attempt.exited)
+                yield ev.Tell(f"killing rank {left}: still running at timeouts.stop", warning=True)
+            yield from self._end_attempt()
+
+    def _stop(self, event: ev.StopRequested, now: float) -> Actions:
+        self._stop_code = self._stop_code or event.exit_code
+        if event.at_once or self.state is State.WAITING:
+            yield from self._finish(ev.Finish("stopped", self._stop_code))
+        elif self.state in (State.STARTING, State.INSPECTING):
+            yield from self._end_attempt()
+        elif self.state is State.RUNNING:
+            self._attempt.asked_to_stop = True
+            self._enter(State.STOPPING, until=now + self._spec.timeouts.stop)
+            yield ev.AskToStop()
+
+    def _from_driver(self, event: ev.AttemptEvent, now: float) -> Actions:
+        attempt = self._attempt
+        if isinstance(event, ev.Started) and self.state is State.STARTING:
+            attempt.world_size, attempt.from_step = event.world_size, event.from_step
+            self.committed_step = event.from_step  # lower than before only if the newest was damaged
+            is_recipe = self._spec.recipe is not None
+            expects_steps = is_recipe or self._spec.timeouts.step != "auto"
+            attempt.hangs = HangWatch(self._spec.timeouts, event.world_size, is_recipe, expects_steps, now)
+            attempt.replicas = ReplicaCheck(event.world_size)
+            self._enter(State.RUNNING)
+        elif isinstance(event, ev.Failed):
+            yield from self._fail(event.failure, now)
+        elif isinstance(event, ev.StopAgreed):
+            attempt.stop_agreed = True
+        elif isinstance(event, ev.StacksTaken) and self.state is State.INSPECTING:
+            yield from self._declare_hang(event, now)
+        elif isinstance(event, ev.Settled) and self.state is State.ENDING:
+            yield from self._conclude(now)
+
+    def _from_rank(self, event: ev.RankEvent, now: float) -> Actions:
+        attempt, rank, hangs = self._attempt, event.rank, self._attempt.hangs
+        if rank == ev.SCHEDULER:
+            # Once every rank has done its work, the scheduler no longer matters.
+            if isinstance(event, ev.Exited) and event.failure and not self._all_finished():
+                yield from self._fail(event.failure, now)
+        elif hangs is None or not 0 <= rank < attempt.world_size:
+            return
+        elif isinstance(event, ev.Stepped):
+            hangs.stepped(rank, event.step, now)
+            yield from self._stepped(event.step)
+        elif isinstance(event, ev.EnteredPhase) and rank not in attempt.exited:
+            hangs.entered(rank, event.phase, now)
+        elif isinstance(event, ev.Printed):
+            hangs.printed(now)
+        elif isinstance(event, ev.Joined):
+            attempt.replicas.joined.add(rank)
+        elif isinstance(event, ev.MadeOptimizer):
+            attempt.replicas.training.add(rank)
+        elif isinstance(event, ev.Digested) and self._spec.check_replicas:
+            attempt.replicas.digests[rank] = event.basis, event.digest
+        elif isinstance(event, ev.CheckpointArrived):
+            yield from self._part_arrived(rank, event.step)
+        elif isinstance(event, ev.AtBarrier) and rank not in attempt.exited:
+            attempt.at_barrier[rank] = event.is_main
+            hangs.entered(rank, "waiting", now)
+            yield from self._let_ranks_leave(hangs, now)
+        elif isinstance(event, ev.Exited) and rank not in attempt.exited:
+            attempt.exited.add(rank)
+            attempt.at_barrier.pop(rank, None)
+            hangs.entered(rank, "done", now)
+            if event.failure:
+                yield from self._fail(event.failure, now)
+            else:
+                attempt.finished.add(rank)
+            yield from self._let_ranks_leave(hangs, now)
+
+    def _stepped(self, step: int) -> Actions:
+        attempt = self._attempt
+        if not attempt.stepped and attempt.from_step and step < attempt.from_step:
+            yield ev.Tell(
+                f"the script was handed the checkpoint of step {attempt.from_step}, but its steps start "
+                f"again at {step}. If it ignores the checkpoint, let it load ${{checkpoint.file}}; if it "
+                "loads it, let it count on. Until it passes that step, its new files do not replace the "
+                "further ones.",
+                warning=True,
+            )
+        attempt.stepped = True
+        if step > self._furthest_step:
+            self._furthest_step, attempt.got_further = step, True
+        yield from self._warn_if_alone()
+
+    def _part_arrived(self, rank: int, step: int) -> Actions:
+        attempt = self._attempt
+        attempt.parts.setdefault(step, set()).add(rank)
+        if len(attempt.parts[step]) < (attempt.world_size if self._spec.checkpoints.ranks == "all" else 1):
+            return
+        del attempt.parts[step]
+        newest = self.committed_step
+        if newest is not None and step < newest:
+            text = (
+                f"the checkpoint of step {step} is behind that of step {newest}: it is kept as set-aside only"
+            )
+            yield from self._tell_once("behind", text)
+            yield ev.Commit(step, set_aside=True)
+        else:
+            attempt.got_further = attempt.got_further or step != newest
+            self.committed_step = step
+            yield ev.Commit(step)
+
+    def _let_ranks_leave(self, hangs: HangWatch, now: float) -> Actions:
+        attempt = self._attempt
+        if self.state not in (State.RUNNING, State.STOPPING, State.FAILING, State.INSPECTING):
+            return
+        if len(attempt.exited) == attempt.world_size:
+            yield from self._end_attempt()
+        elif attempt.at_barrier and len(attempt.at_barrier) + len(attempt.exited) == attempt.world_size:
+            for rank, is_main in attempt.at_barrier.items():
+                hangs.entered(rank, "exiting" if is_main else "done", now)
+            attempt.released = True
+            yield ev.ReleaseBarrier(tuple(attempt.at_barrier))
+            attempt.at_barrier = {}
+
+    def _all_finished(self) -> bool:
+        attempt = self._attempt
+        return attempt.released or 0 < attempt.world_size == len(attempt.finished)
+
+    def _fail(self, failure: Failure, now: float) -> Actions:
+        attempt = self._attempt
+        if attempt.asked_to_stop and not attempt.stop_agreed:
+            return  # a script that was sent SIGTERM may leave in any way
+        attempt.failures.append(failure)
+        if self.state is State.STARTING:
+            yield from self._end_attempt()
+        elif self.state in (State.RUNNING, State.INSPECTING):
+            self._enter(State.FAILING, until=now + GRACE_SECONDS)
+        elif self.state is State.STOPPING:
+            self._deadline = min(self._deadline, now + GRACE_SECONDS)
+
+    def _declare_hang(self, stacks: ev.StacksTaken, now: float) -> Actions:
+        attempt = self._attempt
+        assert attempt.hangs is not None
+        rank, evidence = attempt.hangs.odd_one_out(stacks.frames, stacks.suspended)
+        frames = stacks.frames.get(rank or 0, ())
+        failure = Failure(
+            kind="hang",
+            message=f"hang: {attempt.overdue}; {evidence}",
+            time=now,
+            rank=rank,
+            advice="Every rank's stack and last step are under stacks/ in the run folder. "
+            "If it was only slow, raise the limit.",
+            traceback="".join(f"{frame}\n" for frame in reversed(frames)),
+        )
+        attempt.failures.append(failure)
+        yield from self._end_attempt()
+
+    def _end_attempt(self) -> Actions:
+        self._enter(State.ENDING)
+        yield ev.EndAttempt()
+
+    def _conclude(self, now: float) -> Actions:
+        attempt = self._attempt
+        yield from self._warn_if_alone()
+        if attempt.parts and not attempt.failures:
+            steps = rank_ranges(attempt.parts)
+            yield ev.Tell(f"checkpoints.ranks is all, but not every rank saved step {steps}: not kept", True)
+        replicas = attempt.replicas.verdict()
+        if replicas == "diverged":
+            yield from self._diverged(now)
+        cause = root_cause(attempt.failures) if attempt.failures else None
+        ran_to_its_end = 0 < attempt.world_size == len(attempt.finished) and not attempt.asked_to_stop
+        if cause is None and (ran_to_its_end or self._stop_code is None):
+            yield from self._finish(ev.Finish("succeeded", 0, replicas=replicas))
+        elif cause is None:
+            yield from self._finish(ev.Finish("stopped", self._stop_code or 1, replicas=replicas))
+        else:
+            yield from self._after_failure(cause, replicas, now)
+
+    def _after_failure(self, cause: Cause, replicas: str, now: float) -> Actions:
+        attempt = self._attempt
+        decision = self._budget.decide(cause.failure, attempt.stepped, attempt.got_further)
+        if self._stop_code and (attempt.asked_to_stop or not isinstance(decision, str)):
+            yield ev.Tell(f"a failure came in the way of the stop: {cause.failure.message}", warning=True)
+            yield from self._finish(ev.Finish("stopped", self._stop_code, replicas=replicas))
+        elif isinstance(decision, str):
+            cause = replace(cause, verdict=decision)
+            yield from self._finish(ev.Finish("failed", cause.failure.exit_code, cause, replicas))
+        else:
+            self._enter(State.WAITING, until=now + decision)
+            yield ev.Restart(cause, decision)
+
+    def _diverged(self, now: float) -> Actions:
+        groups = " | ".join(map(rank_ranges, self._attempt.replicas.groups()))
+        message = f"the replicas DIVERGED: the ranks ended with different weights (equal within: {groups})"
+        advice = "Check that gradients are reduced over the ranks and that all start from the same weights."
+        if self._spec.recipe:
+            self._attempt.failures.append(Failure("diverged", message, now, retry=False, advice=advice))
+        else:
+            yield ev.Tell(f"{message}. {advice}", warning=True)
+
+    def _warn_if_alone(self) -> Actions:
+        if self._attempt.replicas.each_trains_alone():
+            yield from self._tell_once(
+                "alone",
+                "no rank called mindspore.communication.init(), so every rank believes that it is rank 0 and "
+                "trains alone. Turn on the script's distributed option.",
+            )
+
+    def _tell_once(self, topic: str, warning: str) -> Actions:
+        if topic not in self._attempt.told:
+            self._attempt.told.add(topic)
+            yield ev.Tell(warning, warning=True)
+
+    def _finish(self, finish: ev.Finish) -> Actions:
+        self._enter(State.FINISHED)
+        yield finish
+
+    def _enter(self, state: State, until: float = math.inf) -> None:
+        self.state, self._deadline = state, until

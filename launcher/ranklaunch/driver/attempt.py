@@ -1,0 +1,279 @@
+"""One attempt, as the driver carries it out: starting, hearing from, stopping and ending its processes."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import errno
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from dataclasses import replace
+from typing import Any
+
+from ranklaunch.cluster import transfer
+from ranklaunch.cluster.member import Member, MemberLost, NodeDiskFull
+from ranklaunch.control import events as ev
+from ranklaunch.control.failures import Failure, diagnose
+from ranklaunch.control.known_errors import DISK_ADVICE, Blame
+from ranklaunch.driver.collector import Collector, restore_folder
+from ranklaunch.driver.orders import Orders
+from ranklaunch.driver.recorder import Recorder
+from ranklaunch.driver.site import Site, every
+from ranklaunch.errors import LaunchError
+from ranklaunch.plan import environment
+from ranklaunch.spec.model import Device, JobSpec
+from ranklaunch.store.checkpoints import inside
+from ranklaunch.store.logs import Source
+
+_STACK_SECONDS = 6
+Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Future[None]]
+
+
+class Attempt:
+    def __init__(
+        self,
+        number: int,
+        spec: JobSpec,
+        site: Site,
+        recorder: Recorder,
+        post: Callable[[ev.Event], None],
+        spawn: Spawn,
+    ) -> None:
+        self.number = number
+        self._spec, self._site, self._recorder, self._post, self._spawn = spec, site, recorder, post, spawn
+        self._collector = Collector(spec, number, recorder)
+        self._orders: Orders | None = None  # set once processes are being started
+        self._starting: asyncio.Future[None] | None = None
+        self._checkpoint_work: set[asyncio.Future[None]] = set()
+        self._watch_matched: list[bool] = []
+        self._notes: set[str] = set()
+
+    # Orders from the machine
+
+    def start(self, previous_device: Device | None) -> None:
+        self._starting = self._spawn(self._start(previous_device))
+
+    async def release_barrier(self, ranks: tuple[int, ...]) -> None:
+        await self._ask("release", ranks=ranks)
+
+    async def ask_to_stop(self) -> None:
+        await self._until_started()
+        furthest_call = max((calls or 0 for calls in await self._ask("hold")), default=0)
+        await self._ask("stop_at", furthest_call + 1)
+        if furthest_call:
+            self._post(ev.StopAgreed(self.number))
+            self._recorder.tell("stopping: the ranks finish a step together and save")
+        else:
+            self._recorder.tell("stopping: no rank has called should_stop(), so they get SIGTERM")
+            await self._ask("terminate")
+
+    async def take_stacks(self, name: str) -> ev.StacksTaken:
+        async def stack(rank: int) -> dict[str, Any] | None:
+            try:
+                return (await asyncio.wait_for(self._ask("stack", ranks=(rank,)), _STACK_SECONDS))[0]  # type: ignore[no-any-return]
+            except asyncio.TimeoutError:
+                return {"frames": [], "suspended": True}
+
+        rows = self._recorder.status["ranks"] if self._orders else []
+        found = await asyncio.gather(*(stack(row["rank"]) for row in rows))
+        stacks = [row | stack for row, stack in zip(rows, found, strict=True) if stack]
+        self._recorder.write_stacks(name, stacks)
+        frames = {stack["rank"]: stack["frames"] for stack in stacks}
+        return ev.StacksTaken(self.number, frames, [stack["rank"] for stack in stacks if stack["suspended"]])
+
+    def commit(self, order: ev.Commit) -> None:
+        async def commit() -> None:
+            async with self._failures_posted():
+                await self._collector.commit(order, len(self._site.members))
+
+        self._track(commit())
+
+    async def end(self) -> None:
+        site = self._site
+        if self._starting and not self._orders:
+            self._starting.cancel()
+        await self._until_started()
+        await every(map(site.links.end_attempt, site.members))
+        while self._checkpoint_work:
+            await asyncio.wait(self._checkpoint_work)
+        await self._collector.discard_incomplete()
+        if self._orders:
+            await every(
+                self._clear_node(rank, member, self._orders) for rank, member in enumerate(site.members)
+            )
+        if self._watch_matched and not any(self._watch_matched):
+            self._recorder.warn(
+                f"checkpoints.watch ({self._spec.checkpoints.watch}) matched no new file, so no checkpoint "
+                "was collected. The pattern is relative to the rank's working folder."
+            )
+        self._post(ev.Settled(self.number))
+
+    # News from the nodes
+
+    def on_event(self, member: Member, event: dict[str, Any]) -> None:
+        kind, rank, recorder = event["kind"], event["rank"], self._recorder
+        if kind in ("exit", "error"):
+            self._on_ending(member, event)
+        elif kind == "pid":
+            recorder.update_rank(rank, pid=event["pid"])
+        elif rank == ev.SCHEDULER:
+            return
+        elif kind == "metrics":
+            points = [(self._own_time(member, when), step, values) for when, step, values in event["points"]]
+            recorder.add_metrics(self.number, rank, points)
+            if any(event.get("epochs", ())):
+                recorder.update(epochs=event["epochs"])
+            for step in dict.fromkeys((points[0][1], points[-1][1])):
+                self._post(ev.Stepped(self.number, rank, step))
+        elif kind == "phase":
+            recorder.update_rank(rank, phase=event["phase"])
+            self._post(ev.EnteredPhase(self.number, rank, event["phase"]))
+        elif kind == "barrier":
+            recorder.update_rank(rank, phase="waiting")
+            self._post(ev.AtBarrier(self.number, rank, event["is_main"]))
+        elif kind == "checkpoint":
+            self._track(self._receive_checkpoint(member, rank, event))
+        elif kind == "digest":
+            self._post(ev.Digested(self.number, rank, event["digest"], event["basis"]))
+        elif kind in ("joined", "optimizer"):
+            self._post((ev.Joined if kind == "joined" else ev.MadeOptimizer)(self.number, rank))
+        elif kind == "total_steps":
+            recorder.update(total_steps=event["steps"])
+        elif kind == "note" and event["text"] not in self._notes:
+            self._notes.add(event["text"])
+            recorder.tell(event["text"])
+        elif kind == "watched":
+            self._watch_matched.append(event["matched"])
+        elif kind == "trouble":
+            error = NodeDiskFull if event["errno"] in (errno.ENOSPC, errno.EDQUOT) else LaunchError
+            self._fail(
+                _failure_of(error(f"on {member.offer.host}, {event['doing']}: {event['text']}"), "storage")
+            )
+
+    def on_log(self, member: Member, chunk: tuple[Any, ...]) -> None:
+        attempt, rank, stream, when, data = chunk
+        self._recorder.add_log(Source(attempt, rank, stream), self._own_time(member, when), data)
+        self._post(ev.Printed(attempt, rank))
+
+    def on_lost(self, member: Member, failure: Failure) -> None:
+        members = self._site.members
+        self._fail(
+            replace(failure, rank=members.index(member) if self._orders and member in members else None)
+        )
+
+    def _on_ending(self, member: Member, report: dict[str, Any]) -> None:
+        rank, failure = report["rank"], None
+        if report["code"] and not report["killed"]:
+            report = report | {"time": self._own_time(member, report["time"])}
+            failure = diagnose(
+                None if rank == ev.SCHEDULER else rank, report, isinstance(self._spec.run, str)
+            )
+        if report["kind"] == "exit":
+            self._recorder.update_rank(
+                rank, phase="killed" if report["killed"] else "failed" if failure else "exited"
+            )
+        if report["kind"] == "exit" and not report["killed"]:
+            self._post(ev.Exited(self.number, rank, failure))
+        elif failure and rank != ev.SCHEDULER:
+            self._fail(failure)
+
+    # The work behind them
+
+    async def _start(self, previous_device: Device | None) -> None:
+        spec, site = self._spec, self._site
+        async with self._failures_posted("setup"):
+            if not site.is_ready:
+                await site.release()
+                await site.assemble(previous_device)
+            plan = site.plan
+            if len(plan.ranks) < site.wanted_ranks:
+                self._recorder.warn(_fewer_ranks(len(plan.nodes), len(plan.ranks), site.wanted_ranks))
+            ports = await site.claim_ports(environment.port_count(spec, plan), environment.MEETING_PORTS)
+            hccl_count = environment.HCCL_PORT_COUNT if plan.device == "ascend" else 0
+            hccl_ports = await site.claim_ports(hccl_count, environment.HCCL_PORTS)
+            checkpoint = await self._collector.newest_whole()
+            handed_back = await self._collector.hand_back(checkpoint, site) if checkpoint else ({}, {})
+            setting = environment.Attempt(
+                self.number, ports, hccl_ports[0] if hccl_ports else None, *handed_back
+            )
+            from_step = checkpoint.step if checkpoint else None
+
+            orders = self._orders = Orders(spec, site, setting, self._recorder, from_step)
+            supervisors = [site.facts[member]["pid"] for member in site.members]
+            self._recorder.attempt_started(self.number, plan, supervisors, from_step)
+            self._post(ev.Started(self.number, len(plan.ranks), from_step))
+            if environment.needs_scheduler(spec, plan):
+                await site.members[0].call("start", orders.scheduler())
+            await every(member.call("start", orders.rank(rank)) for rank, member in enumerate(site.members))
+
+    async def _receive_checkpoint(self, member: Member, rank: int, offer: dict[str, Any]) -> None:
+        async with self._collector.turn_of(rank), self._failures_posted():
+            if offer["files"]:
+                await self._collector.receive(member, rank, offer)
+                self._post(ev.CheckpointArrived(self.number, rank, offer["step"]))
+            else:
+                self._recorder.warn(f"rank {rank} wrote no file into its checkpoint of step {offer['step']}")
+            await member.call("remove", offer["folder"])
+
+    async def _clear_node(self, rank: int, member: Member, orders: Orders) -> None:
+        async with self._failures_posted():
+            for entry in await member.call("outputs", rank, orders.outputs(rank)):
+                await transfer.fetch(
+                    member, entry, self._recorder.writer.run.outputs(rank) / inside(entry["name"])
+                )
+        async with self._failures_posted():
+            await member.call("forget_attempt")
+            await member.call("remove", restore_folder(self._site.facts[member]["scratch"]))
+
+    async def _ask(self, method: str, *args: Any, ranks: tuple[int, ...] | None = None) -> list[Any]:
+        """Each rank's answer, or None where its actor could give none."""
+
+        async def ask(rank: int) -> Any:
+            async with self._failures_posted():
+                return await self._site.members[rank].call(method, rank, *args)
+
+        return await every(map(ask, range(len(self._site.members)) if ranks is None else ranks))
+
+    @contextlib.asynccontextmanager
+    async def _failures_posted(self, kind: str = "storage") -> AsyncIterator[None]:
+        try:
+            yield
+        except MemberLost as lost:
+            if not await self._site.links.await_verdict(lost.member):
+                message = f"an actor on {lost.member.offer.host} was lost while it started"
+                self._fail(Failure("actor_lost", message, time.time(), blame=Blame.LOST))
+        except LaunchError as error:
+            self._fail(_failure_of(error, kind))
+        except OSError as error:
+            self._fail(self._recorder.disk_failure(error))
+
+    async def _until_started(self) -> None:
+        if self._starting:
+            await asyncio.wait([self._starting])
+
+    def _track(self, work: Coroutine[Any, Any, None]) -> None:
+        task = self._spawn(work)
+        self._checkpoint_work.add(task)
+        task.add_done_callback(self._checkpoint_work.discard)
+
+    def _fail(self, failure: Failure) -> None:
+        self._post(ev.Failed(self.number, failure))
+
+    def _own_time(self, member: Member, when: float) -> float:
+        return when - self._site.clock_lead[member.offer.id]
+
+
+def _failure_of(error: LaunchError, kind: str) -> Failure:
+    if isinstance(error, NodeDiskFull):
+        return Failure("disk_full", f"the disk is full {error}", time.time(), retry=False, advice=DISK_ADVICE)
+    return Failure(
+        getattr(error, "kind", kind), str(error), time.time(), exit_code=error.exit_code, retry=False
+    )
+
+
+def _fewer_ranks(nodes: int, ranks: int, wanted: int) -> str:
+    return (
+        f"going on with {nodes} node(s), as resources.min_nodes allows: {ranks} ranks instead of {wanted}. "
+        f"The global batch shrinks to {ranks / wanted:.0%} and the learning rate stays, so the weights will "
+        "differ."
+    )

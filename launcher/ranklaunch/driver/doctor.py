@@ -1,0 +1,137 @@
+"""Checking the nodes the way a job would meet them, and ending with a real all-reduce."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ranklaunch.cluster.connection import Cluster, Target
+from ranklaunch.cluster.member import MemberLost
+from ranklaunch.control import health
+from ranklaunch.control.health import Finding
+from ranklaunch.driver.links import Listener
+from ranklaunch.driver.loop import Driver
+from ranklaunch.driver.site import Site, every
+from ranklaunch.errors import LaunchError
+from ranklaunch.plan import binding, environment, placement
+from ranklaunch.spec.model import JobSpec, Resources, Timeouts
+from ranklaunch.spec.secrets import Secrets
+from ranklaunch.store.writer import RunWriter
+
+_WHOLE_JOB = "all nodes"
+_IMPORT_SECONDS = 180
+_ALL_REDUCE_TIMEOUTS = Timeouts(placement=60, start=300)
+
+
+def examine(spec: JobSpec | None, target: Target, tell: Callable[[str], None]) -> list[Finding]:
+    with tempfile.TemporaryDirectory(prefix="ranklaunch-") as folder:
+        return asyncio.run(_Examination(Cluster(target), Path(folder), tell).run(spec))
+
+
+class _Examination:
+    def __init__(self, cluster: Cluster, folder: Path, tell: Callable[[str], None]) -> None:
+        self._cluster, self._folder, self._tell = cluster, folder, tell
+        self._findings: list[Finding] = []
+
+    async def run(self, spec: JobSpec | None) -> list[Finding]:
+        try:
+            with self._finding_on_error(_WHOLE_JOB, "cluster"):
+                self._tell(self._cluster.target.opening)
+                await self._cluster.open()
+                spec = spec or await self._every_node_and_card()
+                await self._check_nodes(spec)
+                if spec.framework == "mindspore" and all(f.level != "FAIL" for f in self._findings):
+                    await self._all_reduce(spec)
+                else:
+                    reason = "a check above failed" if spec.framework == "mindspore" else "it needs MindSpore"
+                    self._findings.append(Finding(_WHOLE_JOB, "skipped", "all-reduce", reason))
+        finally:
+            await self._cluster.close()
+        hide = Secrets(spec.env if spec else {}).hide
+        return [finding._replace(text=hide(finding.text)) for finding in self._findings]
+
+    async def _every_node_and_card(self) -> JobSpec:
+        offers = await self._cluster.offers()
+        device, _ = placement.choose_device(JobSpec(), offers, None)
+        if device == "cpu":
+            counts = [1] * len(offers) if len(offers) > 1 else [2]
+        else:
+            cards = (int(offer.resources.get(placement.CARD_RESOURCE[device], 0)) for offer in offers)
+            counts = [count for count in cards if count]
+        workdir = self._folder / "workdir"
+        workdir.mkdir()
+        resources = Resources(nodes=len(counts), ranks_per_node=min(counts))
+        return JobSpec(workdir=str(workdir), resources=resources, timeouts=_ALL_REDUCE_TIMEOUTS)
+
+    async def _check_nodes(self, spec: JobSpec) -> None:
+        def warn(text: str) -> None:
+            self._findings.append(Finding(_WHOLE_JOB, "warning", "cards", text))
+
+        site = Site(spec, self._cluster, Listener(tell=self._tell, warn=warn))
+        try:
+            await site.reserve()
+            nodes = await every(self._check_node(spec, site, index) for index in range(len(site.nodes)))
+            complete = [node for node in nodes if node]
+            if len(complete) == len(nodes) and not site.table:
+                with self._finding_on_error(_WHOLE_JOB, "layout"):
+                    for warning in binding.bind(spec, site.device, complete).warnings:
+                        warn(warning)
+        finally:
+            await site.release()
+
+    async def _check_node(self, spec: JobSpec, site: Site, index: int) -> binding.Node | None:
+        gang_node, add = site.nodes[index], self._findings.extend
+        leader, place = gang_node.leader, f"{gang_node.offer.host} ({gang_node.offer.address})"
+        add(health.disk(place, await leader.call("free_bytes")))
+        add(health.clock(place, site.clock_lead[gang_node.offer.id]))
+        with self._finding_on_error(place, "setup"):
+            [node] = await site.prepare([gang_node])
+            argv = [node.python, "-m", "ranklaunch_worker.checkup", "describe", spec.framework, site.device]
+            env = environment.scrubbed(node.env)
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [f"{node.scratch}/lib", env.get("PYTHONPATH")]))
+            _, output = await leader.call("run", argv, env, node.scratch, _IMPORT_SECONDS)
+            add(health.software(place, node.python, _last_json(output), output))
+            if site.device == "cpu":
+                add([Finding(place, "ok", "cards", f"none needed; {len(node.cpus)} CPUs")])
+                return node
+            with self._finding_on_error(place, "cards"):
+                node = await (
+                    site.with_all_addresses(gang_node, node) if site.table else site.with_cards(index, node)
+                )
+                needs_addresses = (
+                    site.device == "ascend" and spec.ascend.rank_table == "auto" and not site.table
+                )
+                found = list(health.cards(place, node, needs_addresses))
+                add(found)
+                return node if all(finding.level != "FAIL" for finding in found) else None
+        return None
+
+    async def _all_reduce(self, spec: JobSpec) -> None:
+        self._tell("running a small all-reduce")
+        kept = spec.model_dump(include={"workdir", "setup", "python", "resources", "ascend", "env"})
+        command = ["python", "-m", "ranklaunch_worker.checkup", "all-reduce"]
+        check = JobSpec(**kept, name="doctor", run=command, timeouts=_ALL_REDUCE_TIMEOUTS)
+        writer = RunWriter.create(check.name, "", [], self._folder / "run")
+        status = await Driver(check, writer, self._cluster).run()
+        self._findings.append(health.all_reduce(_WHOLE_JOB, status))
+
+    @contextlib.contextmanager
+    def _finding_on_error(self, place: str, topic: str) -> Iterator[None]:
+        try:
+            yield
+        except LaunchError as error:  # its message holds the remedy
+            self._findings.append(Finding(place, "FAIL", topic, str(error)))
+        except MemberLost as lost:
+            text = f"an actor on {lost.member.offer.host} was lost"
+            self._findings.append(Finding(place, "FAIL", topic, text, "Check that node's memory and link."))
+
+
+def _last_json(output: str) -> dict[str, Any] | None:
+    line = next((line for line in reversed(output.splitlines()) if line.startswith('{"python"')), None)
+    return json.loads(line) if line else None

@@ -1,0 +1,160 @@
+"""The one loop: events go into the state machine, and its actions are carried out."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import signal
+import time
+import traceback
+from collections import deque
+from collections.abc import Coroutine
+from typing import Any
+
+from ranklaunch.cluster.connection import Cluster, Target
+from ranklaunch.control import events as ev
+from ranklaunch.control.failures import Cause, Failure
+from ranklaunch.control.machine import Machine
+from ranklaunch.driver.attempt import Attempt
+from ranklaunch.driver.links import Listener
+from ranklaunch.driver.recorder import Recorder
+from ranklaunch.driver.site import Site
+from ranklaunch.spec.model import JobSpec
+from ranklaunch.store.writer import RunWriter
+
+_TICK_SECONDS = 0.1
+_STOPPED, _INTERRUPTED = 128 + signal.SIGTERM, 128 + signal.SIGINT
+
+
+def drive(spec: JobSpec, writer: RunWriter, target: Target) -> dict[str, Any]:
+    """Run the job to its end, and return its last status. This takes over the process's signals."""
+    return asyncio.run(Driver(spec, writer, Cluster(target)).run())
+
+
+class Driver:
+    def __init__(self, spec: JobSpec, writer: RunWriter, cluster: Cluster) -> None:
+        self._spec, self._cluster = spec, cluster
+        self._recorder = Recorder(
+            spec, writer, lambda failure: self._post(ev.Failed(self._machine.attempt, failure))
+        )
+        status = self._recorder.status
+        self._machine = Machine(spec, status["attempts"], status["furthest_step"])
+        listener = Listener(
+            spawn=self._spawn,
+            tell=self._recorder.tell,
+            warn=self._recorder.warn,
+            event=lambda member, event: self._attempt.on_event(member, event),
+            log=lambda member, chunk: self._attempt.on_log(member, chunk),
+            lost=lambda member, failure: self._attempt.on_lost(member, failure),
+        )
+        self._site = Site(spec, cluster, listener)
+        self._attempt: Attempt
+        self._events: deque[ev.Event] = deque()
+        self._tasks: set[asyncio.Future[None]] = set()
+        self._outcome: asyncio.Future[ev.Finish]
+        self._was_asked_to_stop = False
+        self._had_gang = False
+
+    async def run(self) -> dict[str, Any]:
+        loop = asyncio.get_running_loop()
+        self._outcome = loop.create_future()
+        loop.add_signal_handler(signal.SIGINT, self._stop, _INTERRUPTED)
+        loop.add_signal_handler(signal.SIGTERM, self._stop, _STOPPED)
+        loop.add_signal_handler(signal.SIGHUP, lambda: None)  # a closed terminal leaves the job running
+        self._spawn(self._keep_time())
+        finish = await self._outcome
+        for task in list(self._tasks):
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        try:
+            await self._site.release()
+        finally:
+            await self._cluster.close()
+        # Last, so that a run that shows as ended has left nothing behind.
+        return self._recorder.finish(finish)
+
+    async def _keep_time(self) -> None:
+        awake = time.monotonic()
+        while True:
+            # After a stall of our own, the ranks' news must come in before any limit is judged.
+            if time.monotonic() - awake > 5:
+                await asyncio.sleep(2)
+            self._post(ev.Tick())
+            with contextlib.suppress(OSError):
+                for request in self._recorder.writer.take_requests():
+                    self._serve(request)
+            self._recorder.flush()
+            awake = time.monotonic()
+            await asyncio.sleep(_TICK_SECONDS)
+
+    def _serve(self, request: str) -> None:
+        async def take_stacks() -> None:
+            await self._attempt.take_stacks(request)
+
+        if request.startswith("stop"):
+            self._stop(_STOPPED)
+        elif request.startswith("stacks"):
+            self._spawn(take_stacks())
+
+    def _stop(self, exit_code: int) -> None:
+        at_once = self._was_asked_to_stop and exit_code == _INTERRUPTED
+        if exit_code == _INTERRUPTED and not at_once:
+            self._recorder.tell("press Ctrl-C again to end at once")
+        self._was_asked_to_stop = True
+        self._post(ev.StopRequested(exit_code, at_once))
+
+    def _post(self, event: ev.Event) -> None:
+        self._events.append(event)
+        if len(self._events) > 1:
+            return  # an action posted it, and the loop below is already at work
+        while self._events:
+            try:
+                for action in self._machine.handle(self._events[0], time.time()):
+                    self._carry_out(action)
+            finally:
+                self._events.popleft()
+
+    def _carry_out(self, action: ev.Action) -> None:
+        match action:
+            case ev.StartAttempt(number):
+                self._recorder.update(attempts=number)
+                self._had_gang = self._had_gang or bool(self._site.members)
+                self._attempt = Attempt(
+                    number, self._spec, self._site, self._recorder, self._post, self._spawn
+                )
+                self._attempt.start(self._site.device if self._had_gang else None)
+            case ev.ReleaseBarrier(ranks):
+                self._spawn(self._attempt.release_barrier(ranks))
+            case ev.AskToStop():
+                self._spawn(self._attempt.ask_to_stop())
+            case ev.TakeStacks():
+                self._spawn(self._inspect_hang())
+            case ev.Commit():
+                self._attempt.commit(action)
+            case ev.EndAttempt():
+                self._spawn(self._attempt.end())
+            case ev.Tell(text, warning):
+                (self._recorder.warn if warning else self._recorder.tell)(text)
+            case ev.Restart():
+                self._recorder.restarting(action)
+            case ev.Finish() if not self._outcome.done():
+                self._outcome.set_result(action)
+
+    async def _inspect_hang(self) -> None:
+        self._post(await self._attempt.take_stacks(f"attempt-{self._attempt.number}-hang"))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Future[None]:
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._task_ended)
+        return task
+
+    def _task_ended(self, task: asyncio.Future[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            trace = "".join(traceback.format_exception(error))
+            advice = "This is a fault in ranklaunch or Ray. `launch resume` goes on from the last checkpoint."
+            failure = Failure(
+                "internal", f"the driver failed: {error!r}", time.time(), traceback=trace, advice=advice
+            )
+            self._carry_out(ev.Finish("failed", 1, Cause(failure)))

@@ -1,0 +1,101 @@
+"""The plan that a run would get, without starting any training."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shutil
+import socket
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+
+from ranklaunch.cluster.connection import Cluster, Target
+from ranklaunch.driver import tables
+from ranklaunch.driver.links import Listener
+from ranklaunch.driver.site import Site
+from ranklaunch.node import cards as node_cards
+from ranklaunch.plan import binding, cards, placement
+from ranklaunch.plan.binding import Node, Plan
+from ranklaunch.plan.ranktable import Server
+from ranklaunch.spec.model import Device, JobSpec
+
+
+def preview(spec: JobSpec, target: Target, tell: Callable[[str], None]) -> Plan:
+    if target.address or target.hosts:
+        return asyncio.run(_ask_the_nodes(spec, target, tell))
+    return _without_ray(spec, tell)
+
+
+async def _ask_the_nodes(spec: JobSpec, target: Target, tell: Callable[[str], None]) -> Plan:
+    cluster = Cluster(target)
+    site = Site(spec, cluster, Listener(tell=tell, warn=tell))
+    try:
+        await site.assemble()
+        return site.plan
+    finally:
+        await site.release()
+        await cluster.close()
+
+
+def _without_ray(spec: JobSpec, tell: Callable[[str], None]) -> Plan:
+    """This machine is the first node. What it cannot know of other nodes, or of absent cards, is marked."""
+    env = dict(os.environ) | spec.env
+    found = {"ascend": node_cards.ascend_cards(env), "gpu": node_cards.gpu_cards(env), "cpu": []}
+    here = placement.Offer(
+        "", socket.gethostname(), "127.0.0.1", {"NPU": len(found["ascend"]), "GPU": len(found["gpu"])}
+    )
+    path = tables.table_file(spec, env)
+    table = tables.read_table(path) if path else None
+    if table:
+        table.for_ranks()  # refuses one that is still initializing
+    device, reason = placement.choose_device(spec, [here], table)
+    tell(f"device: {device} ({placement.COLLECTIVES[device]}); {reason}")
+    if spec.setup:
+        tell("setup is not run, so what it changes is not shown")
+    python = shutil.which(spec.python) or spec.python if spec.python else sys.executable
+    counts = placement.ranks_by_node(spec, table, 1)
+    nodes = []
+    for index, count in enumerate(counts):
+        host = f"<node {index}>" if index else here.host
+        address = f"<address of node {index}>" if len(counts) > 1 else here.address
+        cpus = sorted(os.sched_getaffinity(0))
+        node = Node(
+            host, address, count, cpus, env, python, os.path.dirname(python), spec.workdir, "<scratch>"
+        )
+        if device != "cpu":
+            node = _with_cards(
+                spec, device, node, [] if index else found[device], table.servers[index] if table else None
+            )
+        if device == "ascend" and not table and spec.ascend.rank_table == "auto":
+            node = _with_addresses(
+                spec,
+                node,
+                is_known=not index and (bool(found[device]) or os.path.exists(spec.ascend.hccn_conf)),
+            )
+        nodes.append(node)
+    if device != "cpu" and not found[device]:
+        tell(f"this machine has no {device} card, so the cards shown are assumed")
+    plan = binding.bind(spec, device, nodes, table)
+    for warning in plan.warnings:
+        tell(warning)
+    return plan
+
+
+def _with_cards(
+    spec: JobSpec, device: Device, node: Node, found: list[node_cards.Card], server: Server | None
+) -> Node:
+    named = [entry.device_id for entry in server.devices] if server else spec.resources.devices or []
+    assumed = max([node.ranks, *(card + 1 for card in named)])
+    inventory = cards.inventory(node.host, device, found, assumed, node.env.get(cards.MASK_VARIABLE[device]))
+    chosen = inventory.choose(node.ranks, inventory.asked_for(spec, server))
+    return replace(node, cards={entry: inventory.cards[entry] for entry in chosen})
+
+
+def _with_addresses(spec: JobSpec, node: Node, is_known: bool) -> Node:
+    ids = [card["physical"] for card in node.cards.values()]
+    if is_known:
+        return replace(node, card_addresses=node_cards.card_addresses(spec.ascend.hccn_conf, ids, node.env))
+    return replace(
+        node, card_addresses={card: f"<address of card {card} on {node.host.strip('<>')}>" for card in ids}
+    )

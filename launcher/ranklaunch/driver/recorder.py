@@ -1,0 +1,177 @@
+"""Keeps the run's status, and writes it and all else that streams in to the run folder."""
+
+from __future__ import annotations
+
+import errno
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ranklaunch.control import events as ev
+from ranklaunch.control.failures import Cause, Failure
+from ranklaunch.control.goodput import Goodput
+from ranklaunch.control.known_errors import DISK_ADVICE
+from ranklaunch.control.retention import Scores, best_step
+from ranklaunch.plan.binding import Plan
+from ranklaunch.spec.model import JobSpec
+from ranklaunch.spec.secrets import Secrets
+from ranklaunch.store.durable import replace_file
+from ranklaunch.store.logs import Source
+from ranklaunch.store.writer import RunWriter, json_number
+
+_HEARTBEAT_SECONDS = 5.0
+_RANK_ROWS_A_SECOND = 2000  # so that a large gang's status is written less often
+
+
+class Recorder:
+    def __init__(self, spec: JobSpec, writer: RunWriter, on_failure: Callable[[Failure], None]) -> None:
+        self.writer = writer
+        self.status = writer.run.stored_status()
+        self.secrets = Secrets(spec.env)
+        self.scores = Scores(
+            spec.checkpoints.best, {int(step): v for step, v in self.status["scores"].items()}
+        )
+        self._spec, self._on_failure = spec, on_failure
+        self._goodput = Goodput(self.status["goodput"], self.status["furthest_step"], time.time())
+        self._latest: dict[
+            str, tuple[int, dict[int, float]]
+        ] = {}  # by metric: its step, and each rank's value
+        self._changed, self._written = True, 0.0
+        self._cannot_write = False
+
+    def tell(self, text: str) -> None:
+        self.event("note", text=text)
+
+    def warn(self, text: str) -> None:
+        self.event("warning", text=text)
+
+    def event(self, kind: str, **fields: Any) -> None:
+        self._write(lambda: self.writer.add_event(kind, **self.secrets.hide(fields)))
+
+    def update(self, **fields: Any) -> None:
+        self.status.update(fields)
+        self._changed = True
+
+    def update_rank(self, rank: int, **fields: Any) -> None:
+        (self.status["scheduler"] if rank == ev.SCHEDULER else self.status["ranks"][rank]).update(fields)
+        self._changed = True
+
+    def attempt_started(
+        self, attempt: int, plan: Plan, supervisors: Sequence[int], from_step: int | None
+    ) -> None:
+        rows = [
+            {"rank": rank.rank, "host": plan.nodes[rank.node].host, "device": rank.card, "pid": None}
+            | {"phase": "starting", "step": None, "supervisor_pid": supervisors[rank.rank]}
+            for rank in plan.ranks
+        ]
+        self.update(state="running", device=plan.device, ranks=rows, scheduler={"pid": None}, step=from_step)
+        self._latest.clear()
+        if from_step is not None:
+            self.scores.restarting(from_step)
+        self.event("attempt", attempt=attempt, ranks=len(rows), from_step=from_step)
+        if table := plan.table:
+            self._write(lambda: replace_file(self.writer.run.table_file, table, sync=False))
+
+    def add_metrics(
+        self, attempt: int, rank: int, points: Sequence[tuple[float, int, Mapping[str, float]]]
+    ) -> None:
+        self._write(lambda: self.writer.add_metrics(attempt, rank, points))
+        for when, step, values in points:
+            self._goodput.stepped(step, when)
+            self.scores.observe(rank, step, values)
+            for name, value in values.items():
+                if name not in self._latest or step > self._latest[name][0]:
+                    self._latest[name] = step, {}
+                if step == self._latest[name][0]:
+                    self._latest[name][1][rank] = value
+        step, rows = points[-1][1], self.status["ranks"]
+        is_first = rows[rank]["step"] is None and all(row["step"] is None for row in rows)
+        self.update(step=step if is_first else max(step, self.status["step"]))
+        self.update_rank(rank, step=step)
+        if rows[rank]["phase"] not in ("waiting", "exited", "failed", "killed"):
+            self.update_rank(rank, phase="training")
+
+    def add_log(self, source: Source, when: float, data: bytes) -> None:
+        self._write(lambda: self.writer.add_log(source, when, data))
+
+    def write_stacks(self, name: str, stacks: list[dict[str, Any]]) -> None:
+        self._write(lambda: self.writer.write_stacks(name, stacks))
+
+    def rescore(self) -> None:
+        self.scores.update(self.writer.run.checkpoints.steps())
+        scores = self.scores.by_step
+        self.update(scores=dict(scores), best_step=best_step(self._spec.checkpoints.best, scores))
+
+    def restarting(self, restart: ev.Restart) -> None:
+        self._goodput.restarting()
+        self.event(
+            "restart",
+            attempt=self.status["attempts"],
+            cause=self._describe(restart.cause),
+            delay=restart.delay,
+        )
+
+    def flush(self) -> None:
+        """Write the status if that is due."""
+        interval = len(self.status["ranks"]) / _RANK_ROWS_A_SECOND if self._changed else _HEARTBEAT_SECONDS
+        if time.monotonic() - self._written >= interval:
+            self._changed, self._written = False, time.monotonic()
+            self._write(lambda: self.writer.write_status(self._summarised()))
+
+    def finish(self, finish: ev.Finish) -> dict[str, Any]:
+        self._goodput.finish(time.time())
+        self.rescore()
+        cause = self._describe(finish.cause) if finish.cause else None
+        self.update(
+            state=finish.state,
+            exit_code=finish.exit_code,
+            cause=cause,
+            replicas=finish.replicas,
+            ended=time.time(),
+        )
+        self._cannot_write = False
+        self._write(self.writer.give_up_reserve)
+        self._write(lambda: self.writer.write_status(self._summarised(), sync=True))
+        self.event("finished", state=finish.state, exit_code=finish.exit_code)
+        return self.status
+
+    def disk_failure(self, error: OSError) -> Failure:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        problem = "the driver's disk is full" if is_full else "the driver cannot write"
+        message = f"{problem}: {error.strerror} in {self.writer.run.path}; earlier checkpoints are untouched"
+        advice = DISK_ADVICE if is_full else "Mend the folder, then use `launch resume`."
+        return Failure(
+            "disk_full" if is_full else "storage", message, time.time(), retry=False, advice=advice
+        )
+
+    def _summarised(self) -> dict[str, Any]:
+        means = {name: sum(values.values()) / len(values) for name, (_, values) in self._latest.items()}
+        self.status["metrics"] |= {name: json_number(mean) for name, mean in means.items()}
+        self.status.update(goodput=self._goodput.summary(), furthest_step=self._goodput.furthest_step)
+        return self.status
+
+    def _describe(self, cause: Cause) -> dict[str, Any]:
+        failure, rows = cause.failure, self.status["ranks"]
+        row = rows[failure.rank] if failure.rank is not None and failure.rank < len(rows) else {}
+        described: dict[str, Any] = self.secrets.hide(
+            {
+                **{
+                    name: getattr(failure, name)
+                    for name in ("kind", "rank", "message", "traceback", "last_lines", "advice")
+                },
+                **{name: row.get(name) for name in ("host", "device", "step")},
+                "same_on": cause.same,
+                "others": [{"ranks": ranks, "message": message} for ranks, message in cause.others],
+                "gave_up": cause.verdict,
+            }
+        )
+        return described
+
+    def _write(self, write: Callable[[], None]) -> None:
+        if self._cannot_write:
+            return
+        try:
+            write()
+        except OSError as error:
+            self._cannot_write = True
+            self._on_failure(self.disk_failure(error))

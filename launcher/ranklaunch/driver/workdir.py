@@ -1,0 +1,105 @@
+"""The workdir's files: packed for other nodes, and fingerprinted to notice changed code."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tarfile
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+from pathspec import GitIgnoreSpec
+
+from ranklaunch.errors import InputError
+from ranklaunch.store.checkpoints import sha256_of
+from ranklaunch.store.run import RunFolder
+
+SHIPPING_LIMIT = 512 << 20
+_NEVER = (".git", ".venv", "__pycache__")
+_IGNORE_FILES = (".gitignore", ".launchignore")
+_CODE_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml", ".cfg", ".ini")
+_FILES_SEARCHED_FOR_CODE = 20_000
+
+Rules = list[tuple[Path, GitIgnoreSpec]]
+
+
+def walk(workdir: Path) -> Iterator[Path]:
+    """Files and links that are not ignored, those nearer the top first."""
+    repository = next(
+        (parent for parent in (workdir, *workdir.parents) if (parent / ".git").exists()), workdir
+    )
+    rules = [
+        rule
+        for parent in reversed(workdir.parents)
+        if parent.is_relative_to(repository)
+        for rule in _rules(parent)
+    ]
+    # A workdir that its repository ignores as a whole was still chosen on purpose.
+    queue = [(workdir, [] if _is_ignored(workdir, True, rules) else rules)]
+    for folder, inherited in queue:
+        rules = inherited + _rules(folder)
+        for entry in sorted(folder.iterdir()) if os.access(folder, os.R_OK | os.X_OK) else ():
+            is_folder = entry.is_dir() and not entry.is_symlink()
+            if entry.name in _NEVER or _is_ignored(entry, is_folder, rules):
+                continue
+            if not is_folder:
+                yield entry
+            elif not os.path.exists(entry / "pyvenv.cfg") and not RunFolder(entry).is_run():
+                queue.append((entry, rules))
+
+
+def pack(workdir: Path, archive: BinaryIO, limit: int = SHIPPING_LIMIT) -> None:
+    sizes = {path: path.lstat().st_size for path in walk(workdir) if path.is_symlink() or path.is_file()}
+    if (total := sum(sizes.values())) > limit:
+        by_top: Counter[str] = Counter()
+        for path, size in sizes.items():
+            by_top[path.relative_to(workdir).parts[0]] += size
+        largest = ", ".join(f"{name} ({_mib(size)})" for name, size in by_top.most_common(5))
+        raise InputError(
+            f"the workdir {workdir} holds {_mib(total)}, and at most {_mib(limit)} are shipped to other "
+            f"nodes. The largest parts: {largest}. List them in .gitignore or .launchignore, and keep data "
+            "on the nodes."
+        )
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for path in sizes:
+            member = tar.gettarinfo(path, str(path.relative_to(workdir)))
+            if member.issym():
+                target = Path(os.path.abspath(path.parent / member.linkname))
+                inside = target.is_relative_to(workdir)
+                member.linkname = os.path.relpath(target, path.parent) if inside else str(target)
+            with open(path, "rb") if member.isreg() else contextlib.nullcontext() as content:
+                tar.addfile(member, content)
+    archive.flush()
+
+
+def fingerprint(workdir: Path) -> dict[str, str]:
+    hashes = {}
+    for path in islice(walk(workdir), _FILES_SEARCHED_FOR_CODE):
+        if path.suffix in _CODE_SUFFIXES and path.is_file():
+            with contextlib.suppress(OSError):
+                hashes[str(path.relative_to(workdir))] = sha256_of(path)
+    return hashes
+
+
+def _rules(folder: Path) -> Rules:
+    rules = []
+    for name in _IGNORE_FILES:
+        with contextlib.suppress(OSError, ValueError):
+            lines = (folder / name).read_text("utf-8-sig", errors="replace").splitlines()
+            rules.append((folder, GitIgnoreSpec.from_lines(lines)))
+    return rules
+
+
+def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
+    for base, patterns in reversed(rules):
+        verdict = patterns.check_file(f"{path.relative_to(base)}{'/' if is_folder else ''}").include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _mib(size: int) -> str:
+    return f"{size / (1 << 20):,.1f} MiB"

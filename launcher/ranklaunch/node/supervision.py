@@ -1,0 +1,201 @@
+"""One attempt of one rank, or of the scheduler: from its start until all that it left is handed over."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import time
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ranklaunch.node import files, memory
+from ranklaunch.node.metric_lines import MetricLines, StepCounter
+from ranklaunch.node.output import OutputStream
+from ranklaunch.node.process import GuardedProcess
+from ranklaunch.node.spool import Spool
+from ranklaunch.node.watch import CheckpointWatch
+from ranklaunch_worker import checkpoints, protocol
+
+_LAST_LINES = 60
+# A script may print a value and report it too. The printed one waits this long to be outvoted.
+_PRINTED_DELAY = 0.2
+
+
+class Supervision:
+    def __init__(self, order: dict[str, Any], events: Spool, logs: Spool) -> None:
+        self._order, self._events, self._logs = order, events, logs
+        self.channel = protocol.Channel(order["env"][protocol.CHANNEL_VARIABLE])
+        self.channel.create()
+        self._messages = open(self.channel.messages, "rb")  # noqa: SIM115  (closed in _run)
+        self._streams = {stream: OutputStream(order["secrets"]) for stream in ("stdout", "stderr")}
+        self._lines = MetricLines(order["patterns"], order["common_lines"], StepCounter(*order["epochs"]))
+        self._printed: deque[tuple[float, int, dict[str, float]]] = deque()
+        self._reported_names: set[str] = set()
+        self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
+        self._error: dict[str, Any] | None = None
+        self._waiting_pids: list[int] = []
+        self._trainer_pid: int | None = None
+        self._offers: asyncio.Queue[tuple[int, Path] | None] = asyncio.Queue()
+        self._oom_kills = memory.oom_kills()
+        self._watch = None
+        if order["watch"]:
+            self._watch = CheckpointWatch(
+                Path(order["cwd"]), order["watch"], order["skipped"], order["from_step"]
+            )
+        self.process = GuardedProcess(order["argv"], order["env"], order["cwd"], order["cpus"])
+        self.finished = asyncio.ensure_future(self._run())
+
+    @property
+    def pid(self) -> int | None:
+        """The training process, which may sit behind a shell."""
+        return (
+            self._trainer_pid
+            if self._trainer_pid and psutil.pid_exists(self._trainer_pid)
+            else self.process.pid
+        )
+
+    def release(self) -> None:
+        while self._waiting_pids:
+            self.channel.release(self._waiting_pids.pop()).touch()
+
+    async def kill(self) -> None:
+        if self._watch and self.process.ending is None:
+            self._watch.finished_files(None)  # the last chance to see which files are closed
+        self.process.kill()
+        await asyncio.shield(self.finished)
+
+    async def _run(self) -> None:
+        with self._messages:
+            offering = asyncio.ensure_future(self._offer_checkpoints())
+            watching = asyncio.ensure_future(self._watch_files())
+            await self._follow_process()
+        await watching
+        self._offers.put_nowait(None)
+        await offering
+
+    async def _follow_process(self) -> None:
+        announced_pid = None
+        while not self.process.gone:
+            await self.process.wait_for_news(0.05)
+            output = self.process.read()
+            self._read_messages()
+            for stream, data in output:
+                self._take_output(stream, data, last=False)
+            self._emit_printed(time.time() - _PRINTED_DELAY)
+            if announced_pid != self.pid:
+                announced_pid = self.pid
+                self._emit("pid", pid=announced_pid)
+            await asyncio.sleep(0.005)  # lets a flood of small writes gather into one read
+        for stream in self._streams:
+            self._take_output(stream, b"", last=True)
+        self._emit_printed(float("inf"))
+        assert self.process.ending is not None
+        self._emit("exit", **self._report(**self.process.ending))
+
+    def _report(self, code: int, time: float, killed: bool) -> dict[str, Any]:
+        error = self._error if self._error and self._error["code"] == code else {}
+        return {
+            "code": code,
+            "time": error.get("time", time),
+            "killed": killed,
+            "oom": memory.oom_kills() > self._oom_kills,
+            "error": error,
+            "last_lines": list(self._last_lines),
+        }
+
+    def _take_output(self, stream: str, data: bytes, last: bool) -> None:
+        now = time.time()
+        if data := self._streams[stream].mask(data, last):
+            self._logs.put((self._order["attempt"], self._order["rank"], stream, now, data))
+        text = self._streams[stream].whole_lines(data, last)
+        self._last_lines.extend(line[:1000] for line in text[-65536:].splitlines() if line.strip())
+        for step, values in self._lines.read(text):
+            self._printed.append((now, step, values))
+            self._note_step(step, now)
+
+    def _emit_printed(self, until: float) -> None:
+        points = []
+        while self._printed and self._printed[0][0] <= until:
+            when, step, values = self._printed.popleft()
+            new = {name: value for name, value in values.items() if name not in self._reported_names}
+            if new or not self._reported_names:
+                points.append((when, step, new))
+        if points:
+            counter = self._lines.counter
+            self._emit("metrics", points=points, epochs=(counter.first_epoch, counter.epoch_length))
+
+    def _read_messages(self) -> None:
+        while line := self._messages.readline():
+            if not line.endswith(b"\n"):
+                self._messages.seek(-len(line), 1)
+                return
+            with contextlib.suppress(ValueError):  # torn by a full disk
+                self._take_message(json.loads(line))
+
+    def _take_message(self, message: dict[str, Any]) -> None:
+        kind, pid = message.pop("kind"), message.pop("pid")
+        is_main = pid == self.process.pid
+        if kind == "joined" or (kind in ("framework", "metrics") and self.pid != self._trainer_pid):
+            self._trainer_pid = pid
+        if kind == "metrics":
+            self._reported_names.update(message["values"])
+            self._lines.follow(message["step"])
+            self._note_step(message["step"], message["time"])
+            self._emit("metrics", points=[(message["time"], message["step"], message["values"])])
+        elif kind == "checkpoint":
+            self._emit_printed(float("inf"))  # they may decide which checkpoint is the best
+            self._offers.put_nowait((message["step"], self.channel.staging / message["folder"]))
+        elif kind == "barrier":
+            self._waiting_pids.append(pid)
+            self._emit("barrier", is_main=is_main)
+        elif kind == "error":
+            self._error = message
+            # The process may linger in its framework's shutdown, or a pipe may hide its exit code.
+            if is_main or message["joined"]:
+                self._emit("error", **self._report(message["code"], message["time"], killed=False))
+        elif kind != "framework":
+            self._emit(kind, **message)
+
+    def _note_step(self, step: int, when: float) -> None:
+        if self._watch:
+            self._watch.note_step(step, when)
+
+    async def _watch_files(self) -> None:
+        watch = self._watch
+        while watch:
+            ending = self.process.ending if self.process.gone else None
+            try:
+                finished = await asyncio.to_thread(watch.finished_files, ending["code"] if ending else None)
+                for path, version in finished.items():
+                    if not ending and len(list(self.channel.staging.iterdir())) >= checkpoints.BACKLOG:
+                        break
+                    step = watch.step_of(path, version, self._lines.counter)
+                    if folder := await asyncio.to_thread(
+                        watch.stage, path, version, step, self.channel.staging
+                    ):
+                        self._offers.put_nowait((step, folder))
+            except OSError as error:
+                self._emit("trouble", doing="copying a checkpoint file", errno=error.errno, text=str(error))
+                return
+            if ending:
+                self._emit("watched", matched=watch.matched)
+                return
+            await asyncio.sleep(0.25)
+
+    async def _offer_checkpoints(self) -> None:
+        while offer := await self._offers.get():
+            step, folder = offer
+            try:
+                entries = await asyncio.to_thread(files.describe_folder, folder)
+                self._emit("checkpoint", step=step, folder=str(folder), files=entries)
+            except OSError as error:
+                self._emit("trouble", doing="reading a checkpoint", errno=error.errno, text=str(error))
+
+    def _emit(self, kind: str, **fields: Any) -> None:
+        self._events.put(
+            {**fields, "kind": kind, "attempt": self._order["attempt"], "rank": self._order["rank"]}
+        )

@@ -1,0 +1,205 @@
+"""What the driver can ask of one actor. The first actor on a node also acts for the node."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tarfile
+import time
+from pathlib import Path
+from typing import Any
+
+from ranklaunch.node import cards, files, preparation, stacks
+from ranklaunch.node.claims import Claims
+from ranklaunch.node.process import run_to_end
+from ranklaunch.node.spool import Spool
+from ranklaunch.node.supervision import Supervision
+
+POLL_SECONDS = 1.0
+# Removes the scratch folder when the actor dies. The second try is for files of a dying rank.
+_JANITOR = '(read line; rm -rf "$0" || { sleep 1; rm -rf "$0"; }) <&3 &'
+
+
+class Supervisor:
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._events = Spool(scratch / "events.spool")
+        self._logs = Spool(scratch / "logs.spool")
+        self._claims = Claims()
+        self._running: dict[int, Supervision] = {}  # by rank; the scheduler has one too
+        self._mirrored: list[Path] = []
+        self._last_poll = time.monotonic()
+        self._lease: asyncio.Future[None] | None = None
+        read_end, self._janitor = os.pipe()
+        janitor = ["sh", "-c", f"exec 3<&0; {_JANITOR}", str(scratch)]
+        quiet = subprocess.DEVNULL
+        subprocess.run(
+            janitor, stdin=read_end, stdout=quiet, stderr=quiet, start_new_session=True, check=True
+        )
+        os.close(read_end)
+
+    # The node
+
+    async def describe(self) -> dict[str, Any]:
+        return {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "scratch": str(self._scratch),
+            "cpus": sorted(os.sched_getaffinity(0)),
+            "environment": preparation.inherited_environment(),
+        }
+
+    async def clock(self) -> float:
+        return time.time()
+
+    async def free_bytes(self) -> int:
+        return shutil.disk_usage(self._scratch).free
+
+    async def prepare(self, order: dict[str, Any]) -> dict[str, Any]:
+        before = env = order["env"]
+        if order["setup"]:
+            env = await preparation.run_setup(
+                order["setup"], env, order["workdir"], self._scratch, order["seconds"]
+            )
+        paths = before.get("PATH", ""), env.get("PATH", "")
+        python = preparation.choose_python(order["python"], *paths, order["launchers_python"])
+        return {"env": env, "python": python, "bin": preparation.folder_with_python(python, self._scratch)}
+
+    async def survey_cards(self, device: str, env: dict[str, str]) -> list[cards.Card]:
+        return await asyncio.to_thread(cards.ascend_cards if device == "ascend" else cards.gpu_cards, env)
+
+    async def card_addresses(
+        self, hccn_conf: str, physical_ids: list[int], env: dict[str, str]
+    ) -> dict[int, str]:
+        return await asyncio.to_thread(cards.card_addresses, hccn_conf, physical_ids, env)
+
+    async def claim_cards(self, device: str, ids: list[str]) -> dict[str, str]:
+        return self._claims.take_cards(device, ids)
+
+    async def claim_ports(self, ports: list[int]) -> bool:
+        return self._claims.take_ports(ports)
+
+    async def run(
+        self, argv: list[str], env: dict[str, str], cwd: str, seconds: float
+    ) -> tuple[int | None, str]:
+        return await run_to_end(argv, env, cwd, seconds)
+
+    # Files
+
+    async def read(self, path: str, offset: int, size: int) -> bytes:
+        def read() -> bytes:
+            with open(path, "rb") as file:
+                return os.pread(file.fileno(), size, offset)
+
+        return await asyncio.to_thread(read)
+
+    async def write(self, path: str, offset: int, data: bytes) -> None:
+        def write() -> None:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.seek(offset)
+                file.write(data)
+
+        await asyncio.to_thread(write)
+
+    async def unpack(self, archive: str, folder: str) -> None:
+        def unpack() -> None:
+            Path(folder).mkdir()
+            with tarfile.open(archive) as tar:
+                tar.extraction_filter = lambda member, _: (
+                    member
+                )  # our own archive, whose links may lead anywhere
+                tar.extractall(folder)
+            os.unlink(archive)
+
+        await asyncio.to_thread(unpack)
+
+    async def remove(self, folder: str) -> None:
+        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+    async def outputs(self, rank: int, order: dict[str, Any]) -> list[files.FileEntry]:
+        """All of the rank's output folder, and what matches the patterns and is new since the start."""
+
+        def collect() -> list[files.FileEntry]:
+            cwd = Path(order["cwd"])
+            matches = set(files.matching(cwd, order["patterns"], order["skipped"]))
+            new = sorted(path for path in matches if path.stat().st_ctime >= order["since"] - 0.05)
+            matched = [files.describe(path, str(path.relative_to(cwd))) for path in new]
+            return matched + files.describe_folder(Path(order["folder"]))
+
+        return await asyncio.to_thread(collect) if rank in self._running else []
+
+    # Processes
+
+    async def start(self, order: dict[str, Any]) -> None:
+        if order["mirror"]:
+            source, target = Path(order["mirror"]), Path(order["cwd"])
+            self._mirrored += await asyncio.to_thread(files.mirror, source, target, order["skipped"])
+        if output_folder := order["env"].get("LAUNCH_OUTPUT_DIR"):
+            Path(output_folder).mkdir(parents=True, exist_ok=True)
+        self._running[order["rank"]] = Supervision(order, self._events, self._logs)
+
+    async def hold(self, rank: int) -> int:
+        """How often the rank has called `should_stop`. It passes no further call until `stop_at`."""
+        return self._running[rank].channel.hold() if rank in self._running else 0
+
+    async def stop_at(self, rank: int, call: int) -> None:
+        if rank in self._running:
+            self._running[rank].channel.stop_at(call)
+
+    async def terminate(self, rank: int) -> None:
+        if rank in self._running:
+            self._running[rank].process.signal_group(signal.SIGTERM)
+
+    async def release(self, rank: int) -> None:
+        self._running[rank].release()
+
+    async def stack(self, rank: int) -> dict[str, Any] | None:
+        running = self._running.get(rank)
+        if running is None or running.pid is None or running.process.gone:
+            return None
+        return await stacks.stack_of(running.pid, running.channel)
+
+    async def end_attempt(self) -> None:
+        """Kill what still runs. The `drained` marks follow the last event and the last log bytes."""
+        await asyncio.gather(*(running.kill() for running in self._running.values()))
+        self._claims.release_ports()
+        self._events.put("drained")
+        self._logs.put("drained")
+
+    async def forget_attempt(self) -> None:
+        while self._running:
+            await self.remove(str(self._running.popitem()[1].channel.folder))
+
+    # The link to the driver
+
+    async def poll_events(self) -> list[Any]:
+        self._last_poll = time.monotonic()
+        return await self._events.take(POLL_SECONDS)
+
+    async def poll_logs(self) -> list[Any]:
+        return await self._logs.take(POLL_SECONDS)
+
+    async def hold_lease(self, seconds: float) -> None:
+        """Leave, and so end the ranks, when the driver has not polled for that long."""
+
+        async def watch() -> None:
+            while time.monotonic() - self._last_poll < seconds:
+                await asyncio.sleep(0.5)
+            os._exit(1)
+
+        self._last_poll = time.monotonic()
+        self._lease = asyncio.ensure_future(watch())
+
+    async def close(self) -> None:
+        await self.end_attempt()
+        self._claims.release_all()
+        await asyncio.to_thread(files.remove_mirror, self._mirrored)
+        await self.remove(str(self._scratch))
+        with contextlib.suppress(OSError):
+            os.close(self._janitor)

@@ -1,0 +1,131 @@
+"""From nodes and their chosen cards to ranks and a rank table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ranklaunch.errors import LaunchError
+from ranklaunch.node.cards import Card
+from ranklaunch.plan import ranktable
+from ranklaunch.plan.cards import share_cpus
+from ranklaunch.plan.ranktable import RankTable, Server
+from ranklaunch.spec.model import Device, JobSpec
+
+
+@dataclass(frozen=True)
+class Node:
+    host: str
+    address: str
+    ranks: int
+    cpus: Sequence[int]
+    env: Mapping[str, str]  # as `setup` left it
+    python: str
+    python_folder: str
+    workdir: str
+    scratch: str
+    cards: Mapping[str, Card] = field(default_factory=dict)  # the job's, in mask order
+    card_addresses: Mapping[int, str] = field(default_factory=dict)  # by physical id
+
+
+@dataclass(frozen=True)
+class Rank:
+    rank: int
+    node: int
+    local_rank: int
+    device_id: int  # the position in the mask
+    card: int  # the physical id; on CPU, the local rank
+    cpus: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    device: Device
+    nodes: Sequence[Node]
+    ranks: Sequence[Rank]
+    table: str | None
+    warnings: Sequence[str]
+
+
+def bind(spec: JobSpec, device: Device, nodes: Sequence[Node], table: RankTable | None = None) -> Plan:
+    """Ranks are consecutive on each node. Given a table, `nodes` are in the order of its servers."""
+    ranks: list[Rank] = []
+    for index, node in enumerate(nodes):
+        cards = list(node.cards.values())
+        physical = [card["physical"] for card in cards] or list(range(node.ranks))
+        in_rank_order = [entry.device_id for entry in table.servers[index].devices] if table else physical
+        shares = share_cpus(cards, node.cpus) if device == "ascend" and spec.ascend.bind_cpus else []
+        for local_rank, card in enumerate(in_rank_order):
+            position = physical.index(card)
+            ranks.append(
+                Rank(len(ranks), index, local_rank, position, card, shares[position] if shares else ())
+            )
+    warnings = []
+    if device == "ascend":
+        chip = next(iter(nodes[0].cards.values()))["chip"]
+        layout = {
+            name: [card["physical"] for card in node.cards.values()] for name, node in _by_name(nodes).items()
+        }
+        warnings += ranktable.check_layout(chip, layout)
+        if table is None and spec.ascend.rank_table == "auto":
+            table = _generated_table(spec, nodes, ranks)
+    if device != "cpu" and table is None and len({node.host for node in nodes}) < len(nodes):
+        warnings.append("nodes share a host name, by which MindSpore counts local ranks. Give each its own.")
+    return Plan(device, nodes, ranks, table.for_ranks() if table else None, warnings)
+
+
+def match_servers(table: RankTable, nodes: Sequence[Node]) -> list[int]:
+    """For each server of the table, the index of the node that it describes."""
+    matched: list[int] = []
+    for server in table.servers:
+        names = {server.server_id, *server.names}
+        addresses = {device.address for device in server.devices}
+        open_nodes = [
+            (i, node)
+            for i, node in enumerate(nodes)
+            if i not in matched and node.ranks == len(server.devices)
+        ]
+        by_cards = [i for i, node in open_nodes if addresses & set(node.card_addresses.values())]
+        by_name = [i for i, node in open_nodes if names & {node.host, node.address}]
+        if not (candidates := by_cards or by_name or ([0] if len(nodes) == 1 else [])):
+            known = ", ".join(f"{node.host} ({node.address})" for node in nodes)
+            raise LaunchError(
+                f"server {server.server_id} of the rank table is none of the nodes: {known}. Make its "
+                "server_id a node's address or host name, or its device_ip values those of the cards."
+            )
+        matched.append(candidates[0])
+    return matched
+
+
+def _by_name(nodes: Sequence[Node]) -> dict[str, Node]:
+    distinct = len({node.host for node in nodes}) == len(nodes)
+    return {node.host if distinct else f"{node.host} (node {i})": node for i, node in enumerate(nodes)}
+
+
+def _generated_table(spec: JobSpec, nodes: Sequence[Node], ranks: Sequence[Rank]) -> RankTable:
+    devices: list[list[ranktable.Device]] = [[] for _ in nodes]
+    for rank in ranks:
+        node = nodes[rank.node]
+        if rank.card not in node.card_addresses:
+            raise LaunchError(
+                f"card {rank.card} on {node.host} has no address: {spec.ascend.hccn_conf} has no line "
+                f"address_{rank.card}=, and hccn_tool gave none. Set one with `hccn_tool -i {rank.card} -ip "
+                "-s address IP netmask MASK`, name the right file in ascend.hccn_conf, or set "
+                "ascend.rank_table: none."
+            )
+        card = list(node.cards.values())[rank.device_id]
+        address = node.card_addresses[rank.card]
+        devices[rank.node].append(ranktable.Device(rank.card, rank.rank, address, card["super_device_id"]))
+    distinct = len({node.address for node in nodes}) == len(nodes)
+    pods = [next(iter(node.cards.values()))["super_pod_id"] for node in nodes]
+    in_super_pods = len(nodes) > 1 and all(pods)
+    servers = [
+        Server(
+            server_id=node.address if distinct else f"{node.address}-{index:04}",
+            devices=tuple(devices[index]),
+            names=(node.address,),
+            super_pod_id=pods[index] if in_super_pods else None,
+        )
+        for index, node in enumerate(nodes)
+    ]
+    return ranktable.make_table(servers, "1.2" if in_super_pods else "1.0")

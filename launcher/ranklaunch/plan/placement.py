@@ -1,0 +1,108 @@
+"""Which kind of device a job gets, and whether its gang can fit on the nodes there are."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ranklaunch.errors import InputError
+from ranklaunch.plan.ranktable import RankTable
+from ranklaunch.spec.model import Device, JobSpec
+
+CARD_RESOURCE = {"ascend": "NPU", "gpu": "GPU"}
+COLLECTIVES = {"ascend": "HCCL", "gpu": "NCCL", "cpu": "MCCL"}
+# Without `cpus_per_rank`, ranks may outnumber cores. A node that offers no CPU still gets none.
+TOKEN_CPUS = 0.01
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A node of the cluster, with all that it has, free or not."""
+
+    id: str
+    host: str
+    address: str
+    resources: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """The ranks of one node, and the nodes that could hold them."""
+
+    ranks: int
+    per_rank: Mapping[str, float]
+    candidates: tuple[str, ...]
+
+
+def choose_device(spec: JobSpec, offers: Sequence[Offer], table: RankTable | None) -> tuple[Device, str]:
+    """The device, and why."""
+    if spec.resources.device != "auto":
+        return spec.resources.device, "as the spec asks"
+    if table:
+        return "ascend", "a rank table is given"
+    if any(offer.resources.get("NPU") for offer in offers):
+        return "ascend", "Ascend cards were found"
+    if any(offer.resources.get("GPU") for offer in offers):
+        return "gpu", "GPUs were found, and no Ascend card"
+    return "cpu", "no Ascend card or GPU was found"
+
+
+def ranks_by_node(spec: JobSpec, table: RankTable | None, default_nodes: int) -> list[int]:
+    resources = spec.resources
+    if table is None:
+        return [resources.ranks_on_each_node] * (resources.nodes or default_nodes)
+    counts = [len(server.devices) for server in table.servers]
+    if resources.nodes not in (None, len(counts)) or (
+        resources.ranks_per_node and {*counts} != {resources.ranks_per_node}
+    ):
+        raise InputError(
+            f"the rank table has {len(counts)} server(s) with {', '.join(map(str, counts))} ranks, which is "
+            "not what resources.nodes and resources.ranks_per_node say. Remove these two: the table "
+            "decides."
+        )
+    return counts
+
+
+def bundles(
+    spec: JobSpec, device: Device, counts: Sequence[int], offers: Sequence[Offer], table: RankTable | None
+) -> list[Bundle]:
+    per_rank = {"CPU": spec.resources.cpus_per_rank or TOKEN_CPUS}
+    if device != "cpu":
+        per_rank[CARD_RESOURCE[device]] = 1
+    made = []
+    for index, count in enumerate(counts):
+        names = {table.servers[index].server_id, *table.servers[index].names} if table else set()
+        named = [offer for offer in offers if names & {offer.host, offer.address}]
+        large_enough = (
+            offer.id
+            for offer in named or offers
+            if all(
+                offer.resources.get(name, 0) >= round(amount * count, 4) for name, amount in per_rank.items()
+            )
+        )
+        made.append(Bundle(count, per_rank, tuple(large_enough)))
+    return made
+
+
+def placeable(wanted: Sequence[Bundle]) -> int:
+    """How many of the bundles can have a node of their own."""
+    used: set[str] = set()
+    for bundle in sorted(wanted, key=lambda bundle: len(bundle.candidates)):
+        if (node := next((node for node in bundle.candidates if node not in used), None)) is not None:
+            used.add(node)
+    return len(used)
+
+
+def shortfall(wanted: Sequence[Bundle], offers: Sequence[Offer]) -> str:
+    largest = max(wanted, key=lambda bundle: bundle.ranks)
+    names = [name for name, amount in largest.per_rank.items() if amount != TOKEN_CPUS]
+    needs = " and ".join(f"{largest.per_rank[name] * largest.ranks:g} {name}" for name in names)
+    listed = [
+        f"{offer.host} has "
+        + " and ".join(f"{offer.resources.get(name, 0):g} {name}" for name in names or ["CPU"])
+        for offer in offers[:16]
+    ]
+    return (
+        f"wanted {len(wanted)} node(s) with {needs or f'{largest.ranks} rank(s)'} each; "
+        f"available: {len(offers)} node(s) ({'; '.join(listed)})"
+    )

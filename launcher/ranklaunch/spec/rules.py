@@ -1,0 +1,112 @@
+"""Checks that span several fields of a spec, or look at the disk."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Iterator
+
+from ranklaunch.spec.command import placeholders
+from ranklaunch.spec.document import FieldPath
+from ranklaunch.spec.model import MAX_RANKS, JobSpec
+from ranklaunch_worker.recipes import catalog
+
+Problem = tuple[FieldPath, str]
+
+_SET_BY_LAUNCHER = {
+    "RANK_ID": "",
+    "LOCAL_RANK": "",
+    "MS_ROLE": "",
+    "MS_NODE_ID": "",
+    "MS_SCHED_HOST": "",
+    "MS_SCHED_PORT": "",
+    "DEVICE_ID": "; resources.devices chooses the cards",
+    "RANK_SIZE": "; it follows from resources",
+    "DEVICE_NUM": "; it follows from resources",
+    "MS_WORKER_NUM": "; it follows from resources",
+    "RANK_TABLE_FILE": "; name your table in ascend.rank_table",
+}
+
+
+def problems(spec: JobSpec) -> Iterator[Problem]:
+    if spec.recipe is not None and spec.run is not None:
+        yield ("run",), "give either recipe or run, not both."
+    elif spec.recipe is not None:
+        yield from _recipe_problems(spec, spec.recipe)
+    elif spec.run is not None:
+        yield from _command_problems(spec, spec.run)
+    else:
+        yield ("run",), "is missing. Give a command in run, or a built-in recipe in recipe."
+    if not os.path.isdir(spec.workdir):
+        yield ("workdir",), f"{spec.workdir} is not a folder. The path is relative to the spec file."
+    yield from _resource_problems(spec)
+    for name in spec.env:
+        if name in _SET_BY_LAUNCHER:
+            yield ("env", name), f"the launcher sets this for each rank. Remove it{_SET_BY_LAUNCHER[name]}."
+        elif not name or "=" in name or "\0" in name:
+            yield ("env", name), "is not a variable's name. Write NAME: value."
+    watch = spec.checkpoints.watch
+    if watch and spec.checkpoints.ranks == "all" and spec.cwd != "per_rank" and "${RANK_ID}" not in watch:
+        remedy = "Use cwd: per_rank, or put ${RANK_ID} in the pattern."
+        yield ("checkpoints", "watch"), f"with ranks: all, each rank must match only its own files. {remedy}"
+
+
+def unused_params(spec: JobSpec) -> list[str]:
+    if spec.run is None:
+        return []
+    used = placeholders(spec.run)
+    return [name for name in spec.params if f"params.{name}" not in used]
+
+
+def _recipe_problems(spec: JobSpec, recipe: str) -> Iterator[Problem]:
+    if recipe not in catalog.RECIPES:
+        yield ("recipe",), f"unknown recipe {recipe!r}. {_suggest(recipe, sorted(catalog.RECIPES))}"
+        return
+    for name, message in catalog.check_params(recipe, spec.params):
+        yield ("params", name), message
+    if spec.framework != "mindspore":
+        yield ("framework",), "recipes train with MindSpore. Remove this field, or use run."
+    if spec.checkpoints.watch:
+        yield ("checkpoints", "watch"), "is for scripts; a recipe hands in its own checkpoints. Remove it."
+
+
+def _command_problems(spec: JobSpec, run: str | list[str]) -> Iterator[Problem]:
+    known = [f"params.{name}" for name in spec.params] + ["checkpoint.dir", "checkpoint.file"]
+    for name in placeholders(run):
+        if name not in known:
+            yield ("run",), f"${{{name}}} is not defined. {_suggest(name, known)}"
+
+
+def _resource_problems(spec: JobSpec) -> Iterator[Problem]:
+    resources = spec.resources
+    has_table = spec.ascend.rank_table not in ("auto", "none")
+    if resources.devices:
+        field = ("resources", "devices")
+        if len(set(resources.devices)) < len(resources.devices):
+            yield field, "names a card twice. Give each rank a card of its own."
+        if len(resources.devices) < resources.ranks_on_each_node:
+            wanted = resources.ranks_on_each_node
+            yield field, f"has {len(resources.devices)} cards for {wanted} ranks. List one for each rank."
+        if resources.device == "cpu":
+            yield field, "chooses cards, but resources.device is cpu. Remove one of them."
+        if has_table:
+            yield field, "the table in ascend.rank_table already chooses the cards. Remove one of them."
+    if has_table and resources.device in ("cpu", "gpu"):
+        yield (
+            ("ascend", "rank_table"),
+            f"is for Ascend, but resources.device is {resources.device}. Remove it.",
+        )
+    if resources.min_nodes is not None:
+        field = ("resources", "min_nodes")
+        if has_table or spec.checkpoints.ranks == "all":
+            fixed_by = "ascend.rank_table" if has_table else "checkpoints.ranks: all"
+            yield field, f"{fixed_by} fixes the number of ranks. Remove one of them."
+        elif resources.min_nodes > (resources.nodes or 1):
+            yield field, f"is more than resources.nodes ({resources.nodes or 1}). Lower it."
+    if (resources.nodes or 1) * resources.ranks_on_each_node > MAX_RANKS:
+        yield ("resources",), f"asks for more than {MAX_RANKS:,} ranks. Lower nodes or ranks_per_node."
+
+
+def _suggest(name: str, known: list[str]) -> str:
+    near = difflib.get_close_matches(name, known, n=1)
+    return f"Did you mean {near[0]}?" if near else f"Choose from {', '.join(known)}."

@@ -1,0 +1,147 @@
+"""Checkpoints on the driver's disk. One counts only once its manifest is in place."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ranklaunch.errors import LaunchError
+from ranklaunch.store import durable
+
+MANIFEST = "manifest.json"
+_RENAMED_MANIFEST = "manifest.json.of-the-script"  # where a script's own file of that name is stored
+_SET_ASIDE = "set-aside"
+_WEIGHT_SUFFIXES = (".ckpt", ".safetensors", ".pdparams")
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    name: str
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    path: Path
+    files: tuple[StoredFile, ...]
+    parts: int  # 0 if only the first rank's files are kept, else each rank has a folder
+
+    def files_of(self, rank: int) -> dict[str, StoredFile]:
+        """A rank's files, by the names under which it wrote them."""
+        prefix = f"rank_{rank}/" if self.parts else ""
+        named = {file.name.removeprefix(prefix): file for file in self.files if file.name.startswith(prefix)}
+        return {MANIFEST if name == _RENAMED_MANIFEST else name: file for name, file in named.items()}
+
+    def weights_file_of(self, rank: int) -> str | None:
+        """The largest file with a known ending, else the largest."""
+        files = self.files_of(rank)
+        return max(files, key=lambda name: (name.endswith(_WEIGHT_SUFFIXES), files[name].size), default=None)
+
+    def damage(self, read_contents: bool) -> str | None:
+        for file in self.files:
+            path = self.path / file.name
+            try:
+                if (size := path.stat().st_size) != file.size:
+                    return f"{file.name} has {size} bytes instead of {file.size}"
+                if read_contents and sha256_of(path) != file.sha256:
+                    return f"{file.name} does not match its hash"
+            except OSError as error:
+                return f"{file.name}: {error.strerror}"
+        return None
+
+
+class CheckpointStore:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def steps(self) -> list[int]:
+        names = os.listdir(self._root) if self._root.is_dir() else []
+        return sorted(int(name) for name in names if name.isdecimal())
+
+    def whole(self) -> list[Checkpoint]:
+        """Oldest first. Sizes are checked, not hashes, so that this stays quick."""
+        found = (self.examine(step, read_contents=False) for step in self.steps())
+        return [checkpoint for checkpoint in found if isinstance(checkpoint, Checkpoint)]
+
+    def examine(self, step: int, read_contents: bool = True) -> Checkpoint | str:
+        """The checkpoint, or what is wrong with it."""
+        path = self._root / str(step)
+        try:
+            manifest = json.loads((path / MANIFEST).read_bytes())
+            files = tuple(
+                StoredFile(str(inside(file["name"])), file["size"], file["sha256"])
+                for file in manifest["files"]
+            )
+            checkpoint = Checkpoint(step, path, files, manifest["parts"])
+        except (OSError, ValueError, LookupError, TypeError, LaunchError):
+            return "its manifest is missing or unreadable"
+        return checkpoint.damage(read_contents) or checkpoint
+
+    def incoming(self, name: str) -> Path:
+        return self._root / f".incoming-{name}"
+
+    @staticmethod
+    def stored_name(name: str, rank: int | None) -> str:
+        """Where a rank's file lies within the checkpoint. `rank` is None if only one rank's are kept."""
+        if rank is not None:
+            return f"rank_{rank}/{name}"
+        return _RENAMED_MANIFEST if name == MANIFEST else name
+
+    def commit(
+        self, incoming: Path, files: Sequence[StoredFile], facts: dict[str, Any], set_aside: bool
+    ) -> None:
+        """`facts` holds step, attempt and parts. The files must be on disk already."""
+        manifest = {**facts, "time": time.time(), "files": [vars(file) for file in files]}
+        durable.replace_file(incoming / MANIFEST, json.dumps(manifest, indent=1))
+        for folder, _, _ in os.walk(incoming):
+            durable.sync(Path(folder))
+        final = self._root / (_SET_ASIDE if set_aside else str(facts["step"]))
+        replaced = self._root / f".replaced-{final.name}"
+        if final.exists():
+            final.rename(replaced)
+        incoming.rename(final)
+        durable.sync(self._root)
+        shutil.rmtree(replaced, ignore_errors=True)
+
+    def prune(self, step: int) -> None:
+        doomed = self._root / f".pruned-{step}"  # so that no half of a checkpoint is ever in view
+        (self._root / str(step)).rename(doomed)
+        shutil.rmtree(doomed, ignore_errors=True)
+
+    def quarantine(self, step: int) -> Path:
+        """A damaged checkpoint is moved, not deleted: part of it may still be of use."""
+        return (self._root / str(step)).rename(self._root / f"damaged-{step}-{time.time_ns()}")
+
+    def recover(self) -> None:
+        """Clear away what an interrupted commit or prune left."""
+        for leftover in self._root.glob(".*-*"):
+            final = self._root / leftover.name.removeprefix(".replaced-")
+            if not final.exists():
+                leftover.rename(final)
+            else:
+                shutil.rmtree(leftover, ignore_errors=True)
+
+
+def inside(name: str) -> PurePosixPath:
+    """A name from a rank or a manifest, which must not lead out of its folder."""
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise LaunchError(f"the file name {name!r} leads outside its folder. Rename the file.")
+    return path
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,101 @@
+"""Raw log bytes for each attempt, rank and stream, with an index of when they came."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ranklaunch.store.durable import append
+
+SCHEDULER = -1
+LONGEST_LINE = 1 << 20  # a longer one is read in pieces
+_INDEX_ENTRY = struct.Struct("<Qd")  # where a chunk ends, and its time
+_READ_BYTES = 1 << 18
+_FILE_NAME = re.compile(r"attempt-(\d+)/(?:rank-(\d+)|scheduler)\.(stdout|stderr)")
+
+
+class Source(NamedTuple):
+    attempt: int
+    rank: int
+    stream: str
+
+
+class Block(NamedTuple):
+    """Whole lines. Only the last of a stream, or a piece of an overlong line, lacks the newline."""
+
+    time: float
+    source: Source
+    data: bytes
+
+
+def append_chunk(root: Path, source: Source, when: float, data: bytes) -> None:
+    path = _path(root, source)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    append(_index(path), _INDEX_ENTRY.pack(append(path, data), when))
+
+
+def sources(root: Path) -> list[Source]:
+    matches = (_FILE_NAME.fullmatch(str(path.relative_to(root))) for path in root.glob("attempt-*/*.std???"))
+    return sorted(Source(int(m[1]), int(m[2] or SCHEDULER), m[3]) for m in matches if m)
+
+
+class LogCursor:
+    """Reads one stream on from where it stopped, holding neither the file nor much of it."""
+
+    def __init__(self, root: Path, source: Source) -> None:
+        self._source = source
+        self._path = _path(root, source)
+        self._entries_read = 0
+        self._offset = 0
+        self._time = 0.0
+        self.open_line = b""
+
+    def blocks(self, complete: bool) -> Iterator[Block]:
+        """`complete` says that nothing more will be written."""
+        for end, when in self._chunks(complete):
+            self._time = when
+            while self._offset < end:
+                with open(self._path, "rb") as file:
+                    file.seek(self._offset)
+                    data = file.read(min(end - self._offset, _READ_BYTES))
+                if not data:
+                    break
+                self._offset += len(data)
+                data = self.open_line + data
+                cut = data.rfind(b"\n") + 1 or (len(data) if len(data) > LONGEST_LINE else 0)
+                self.open_line = data[cut:]
+                if cut:
+                    yield Block(self._time, self._source, data[:cut])
+
+    def last_line(self) -> list[Block]:
+        """What stands after the last newline, once the stream is complete."""
+        rest, self.open_line = self.open_line, b""
+        return [Block(self._time, self._source, rest)] if rest else []
+
+    def _chunks(self, complete: bool) -> Iterator[tuple[int, float]]:
+        while entries := self._next_entries():
+            self._entries_read += len(entries)
+            yield from entries
+        if complete:  # a driver that died may have written bytes and not their entry
+            info = self._path.stat()
+            yield info.st_size, self._time or info.st_mtime
+
+    def _next_entries(self) -> list[tuple[int, float]]:
+        with contextlib.suppress(FileNotFoundError), open(_index(self._path), "rb") as file:
+            file.seek(self._entries_read * _INDEX_ENTRY.size)
+            data = file.read(512 * _INDEX_ENTRY.size)
+            return list(_INDEX_ENTRY.iter_unpack(data[: len(data) - len(data) % _INDEX_ENTRY.size]))
+        return []
+
+
+def _path(root: Path, source: Source) -> Path:
+    role = "scheduler" if source.rank == SCHEDULER else f"rank-{source.rank}"
+    return root / f"attempt-{source.attempt}" / f"{role}.{source.stream}"
+
+
+def _index(path: Path) -> Path:
+    return path.with_name(f"{path.name}.index")

@@ -1,0 +1,123 @@
+"""One run's folder: where everything lies, and reading it."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import socket
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ranklaunch.errors import InputError, LaunchError
+from ranklaunch.store.checkpoints import CheckpointStore
+from ranklaunch.store.durable import JsonLines, replace_file
+
+FORMAT = 1
+LIVE_STATES = ("pending", "running")
+STALE_HEARTBEAT_SECONDS = 60
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = Path(os.path.abspath(path))
+        self.record_file = self.path / "run.json"
+        self.spec_file = self.path / "spec.yaml"
+        self.status_file = self.path / "status.json"
+        self.events_file = self.path / "events.jsonl"
+        self.start_file = self.path / "start.json"
+        self.table_file = self.path / "rank_table.json"
+        self.lock_file = self.path / "driver.lock"
+        self.driver_log = self.path / "driver.log"
+        self.reserve_file = self.path / ".reserve"
+        self.logs = self.path / "logs"
+        self.requests = self.path / "requests"
+        self.checkpoints = CheckpointStore(self.path / "checkpoints")
+
+    def metrics_file(self, attempt: int) -> Path:
+        return self.path / "metrics" / f"attempt-{attempt}.jsonl"
+
+    def outputs(self, rank: int) -> Path:
+        return self.path / "outputs" / f"rank-{rank}"
+
+    def private_workdir(self, rank: int) -> Path:
+        return self.path / "work" / f"rank-{rank}"
+
+    def stacks_file(self, name: str) -> Path:
+        return self.path / "stacks" / f"{name}.json"
+
+    def is_run(self) -> bool:
+        return os.path.isfile(self.record_file) and os.path.isfile(self.status_file)
+
+    def record(self) -> dict[str, Any]:
+        record = _read_json(self.record_file)
+        if record.get("format") != FORMAT:
+            raise InputError(
+                f"{self.path} has run format {record.get('format')}, and this version reads format {FORMAT}. "
+                "Upgrade ranklaunch to open it."
+            )
+        return record
+
+    def stored_status(self) -> dict[str, Any]:
+        return _read_json(self.status_file)
+
+    def status(self) -> dict[str, Any]:
+        """The stored status, with what only a reader can know: a lost driver, and the whole checkpoints."""
+        record = self.record()
+        status = self.stored_status()
+        if status["state"] in LIVE_STATES and not self._driver_lives(status):
+            status = self.stored_status()  # it may have just finished
+            if status["state"] in LIVE_STATES:
+                status["state"] = "lost"
+        checkpoints = [{"step": whole.step, "path": str(whole.path)} for whole in self.checkpoints.whole()]
+        known = {name: record[name] for name in ("id", "name", "created", "overrides")}
+        return known | status | {"path": str(self.path), "checkpoints": checkpoints}
+
+    def is_live(self) -> bool:
+        return self.status()["state"] in LIVE_STATES
+
+    def events(self) -> JsonLines:
+        return JsonLines(self.events_file)
+
+    def metrics(self) -> Iterator[dict[str, Any]]:
+        files = self.metrics_file(1).parent.glob("attempt-*.jsonl")
+        for file in sorted(files, key=lambda file: (len(file.name), file.name)):
+            yield from JsonLines(file)
+
+    def request(self, kind: str) -> str:
+        """Leave a request for the driver, and return its name."""
+        name = f"{kind}-{uuid.uuid4().hex[:8]}"
+        try:
+            replace_file(self.requests / name, "", sync=False)
+        except OSError as error:
+            raise LaunchError(
+                f"cannot write into {self.requests}: {error.strerror}. Is the run yours?"
+            ) from None
+        return name
+
+    def _driver_lives(self, status: dict[str, Any]) -> bool:
+        if status["driver"]["host"] != socket.gethostname():
+            # A lock need not be visible from another machine.
+            return bool(time.time() - status["heartbeat"] < STALE_HEARTBEAT_SECONDS)
+        try:
+            with open(self.lock_file) as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        data: dict[str, Any] = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it is damaged"
+        raise LaunchError(
+            f"cannot read {path}: {reason}. Restore it from a copy of the run folder."
+        ) from None
+    return data

@@ -1,0 +1,52 @@
+"""The folder of all runs: listing them, and finding the one that a user means."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+
+from ranklaunch.errors import InputError, LaunchError
+from ranklaunch.store.run import RunFolder
+
+
+def runs_root() -> Path:
+    return Path(os.path.abspath(os.path.expanduser(os.environ.get("LAUNCH_RUNS_DIR") or "runs")))
+
+
+def all_runs() -> list[RunFolder]:
+    """Oldest first."""
+    root = runs_root()
+    runs = (RunFolder(path) for path in (root.iterdir() if root.is_dir() else ()))
+    return sorted((run for run in runs if run.is_run()), key=_created)
+
+
+def find_run(reference: str | None) -> RunFolder:
+    """By folder, id or unique prefix of an id; without a reference, the newest."""
+    if reference is not None and RunFolder(Path(reference)).is_run():
+        return RunFolder(Path(reference))
+    runs = all_runs()
+    if reference is None:
+        if not runs:
+            raise InputError(f"there is no run in {runs_root()}. Name a run folder, or set LAUNCH_RUNS_DIR.")
+        return runs[-1]
+    matches = [run for run in runs if any(name.startswith(reference) for name in _names(run))]
+    matches = [run for run in matches if reference in _names(run)] or matches
+    if not matches:
+        raise InputError(f"{reference} is no run folder, and no run in {runs_root()}. See `launch ls`.")
+    if len(matches) > 1:
+        names = ", ".join(run.path.name for run in matches[-10:])
+        raise InputError(f"{reference} fits {len(matches)} runs ({names}). Give more of the id.")
+    return matches[0]
+
+
+def _names(run: RunFolder) -> list[str]:
+    with contextlib.suppress(LaunchError):
+        return [run.path.name, run.record()["id"]]
+    return [run.path.name]
+
+
+def _created(run: RunFolder) -> float:
+    with contextlib.suppress(LaunchError):
+        return float(run.record()["created"])
+    return run.record_file.stat().st_mtime

@@ -1,0 +1,173 @@
+"""The driver's side of a run folder. Whoever holds the lock is the only writer."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import math
+import os
+import re
+import secrets
+import socket
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import ranklaunch
+from ranklaunch.errors import InputError
+from ranklaunch.store import logs
+from ranklaunch.store.durable import append, replace_file
+from ranklaunch.store.run import FORMAT, RunFolder
+from ranklaunch.store.runs import runs_root
+
+_RESERVE_BYTES = 256 << 10  # given up when the disk is full, so that the run can still say so
+
+
+class RunWriter:
+    def __init__(self, run: RunFolder, inherited_lock: int | None = None) -> None:
+        self.run = run
+        with self._refusing_bad_folder(run):
+            self.lock = _lock(run) if inherited_lock is None else inherited_lock
+
+    @classmethod
+    def create(cls, name: str, spec_text: str, overrides: list[str], folder: Path | None) -> RunWriter:
+        slug = re.sub(r"[^\w.-]+", "_", name).strip("._-")[:60] or "job"
+        run_id = f"{slug}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        run = RunFolder(folder or runs_root() / run_id)
+        record = {
+            "format": FORMAT,
+            "id": run_id,
+            "name": name,
+            "created": time.time(),
+            "overrides": overrides,
+        }
+        with cls._refusing_bad_folder(run):
+            run.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if any(run.path.iterdir()):
+                remedy = "Use `launch resume` to go on with it" if run.is_run() else "Choose a new folder"
+                raise InputError(f"the run folder {run.path} is not empty. {remedy}.")
+            writer = cls(run)
+            writer._begin(spec_text, _FIRST_STATUS)
+            # Last, since this file makes the folder a run.
+            replace_file(run.record_file, json.dumps(record | {"version": ranklaunch.__version__}, indent=2))
+        return writer
+
+    def resume(self, spec_text: str, overrides: list[str]) -> None:
+        record = self.run.record()
+        with self._refusing_bad_folder(self.run):
+            self._begin(spec_text, self.run.stored_status())
+            record["overrides"] += overrides
+            replace_file(self.run.record_file, json.dumps(record, indent=2))
+
+    def record_start(self, target: Mapping[str, Any], code: Mapping[str, str]) -> None:
+        """Where the job runs, and hashes of its code, for a later `resume`."""
+        with self._refusing_bad_folder(self.run):
+            replace_file(self.run.start_file, json.dumps({"target": target, "code": code}, indent=1))
+
+    @staticmethod
+    @contextlib.contextmanager
+    def _refusing_bad_folder(run: RunFolder) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            remedy = "Free some space or mend its permissions; --run-dir or LAUNCH_RUNS_DIR chooses another."
+            raise InputError(f"cannot write the run folder {run.path}: {error.strerror}. {remedy}") from None
+
+    def _begin(self, spec_text: str, status: Mapping[str, Any]) -> None:
+        """Make the folder ready for a driver, the first or a later one."""
+        run = self.run
+        run.requests.mkdir(exist_ok=True)
+        self.take_requests()
+        run.checkpoints.recover()
+        run.reserve_file.write_bytes(os.urandom(_RESERVE_BYTES))
+        if run.events_file.exists() and not run.events_file.read_bytes().endswith(b"\n"):
+            append(run.events_file, b"\n")  # torn when the last driver died
+        replace_file(run.spec_file, spec_text)
+        self.write_status(
+            {**status, "state": "pending", "exit_code": None, "cause": None, "ended": None}, sync=True
+        )
+
+    def write_status(self, status: Mapping[str, Any], sync: bool = False) -> None:
+        stamp = {"heartbeat": time.time(), "driver": {"host": socket.gethostname(), "pid": os.getpid()}}
+        replace_file(self.run.status_file, json.dumps({**status, **stamp}), sync)
+
+    def add_event(self, kind: str, **fields: Any) -> None:
+        append(
+            self.run.events_file, json.dumps({"time": time.time(), "kind": kind, **fields}).encode() + b"\n"
+        )
+
+    def add_metrics(
+        self, attempt: int, rank: int, points: Iterable[tuple[float, int, Mapping[str, float]]]
+    ) -> None:
+        lines = (
+            {
+                "attempt": attempt,
+                "rank": rank,
+                "step": step,
+                "time": when,
+                "name": name,
+                "value": json_number(value),
+            }
+            for when, step, values in points
+            for name, value in values.items()
+        )
+        path = self.run.metrics_file(attempt)
+        path.parent.mkdir(exist_ok=True)
+        append(path, "".join(json.dumps(line) + "\n" for line in lines).encode())
+
+    def add_log(self, source: logs.Source, when: float, data: bytes) -> None:
+        logs.append_chunk(self.run.logs, source, when, data)
+
+    def write_stacks(self, name: str, stacks: list[dict[str, Any]]) -> None:
+        path = self.run.stacks_file(name)
+        path.parent.mkdir(exist_ok=True)
+        replace_file(path, json.dumps(stacks, indent=1), sync=False)
+
+    def take_requests(self) -> list[str]:
+        names = sorted(name for name in os.listdir(self.run.requests) if not name.startswith("."))
+        for name in names:
+            (self.run.requests / name).unlink()
+        return names
+
+    def give_up_reserve(self) -> None:
+        self.run.reserve_file.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        os.close(self.lock)
+
+
+def json_number(value: float) -> float | str:
+    """JSON has no NaN or infinity, so these become the words that `float` reads back."""
+    return value if math.isfinite(value) else json.dumps(value)
+
+
+def _lock(run: RunFolder) -> int:
+    descriptor = os.open(run.lock_file, os.O_RDWR | os.O_CREAT, 0o600)
+    for _ in range(20):  # a reader takes it for an instant, to see whether a driver lives
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.05)
+        else:
+            return descriptor
+    os.close(descriptor)
+    raise InputError(f"the run in {run.path} is still live. Wait for it, or end it with `launch stop`.")
+
+
+_FIRST_STATUS: dict[str, Any] = {
+    "attempts": 0,
+    "step": None,
+    "total_steps": None,
+    "device": None,
+    "ranks": [],
+    "scheduler": None,
+    "replicas": "unchecked",
+    "metrics": {},
+    "goodput": {},
+    "furthest_step": -1,
+    "best_step": None,
+    "scores": {},
+    "epochs": [None, 0],
+}

@@ -1,0 +1,132 @@
+"""A run's status, its cause of failure and the list of runs, as text."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ranklaunch.text import rank_ranges
+from ranklaunch.views.terminal import harmless
+
+Status = Mapping[str, Any]
+_LAST_LINES_SHOWN = 10
+_METRICS_SHOWN = 6
+
+
+def table(rows: Iterable[Sequence[object]]) -> str:
+    cells = [["-" if cell is None else " ".join(harmless(str(cell)).split()) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def clock(seconds: float) -> str:
+    minutes, second = divmod(max(0, round(seconds)), 60)
+    return f"{minutes}:{second:02}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02}:{second:02}"
+
+
+def number(value: float | str) -> str:
+    return f"{float(value):.5g}"
+
+
+def progress(status: Status) -> str:
+    total = f"/{status['total_steps']}" if status["total_steps"] else ""
+    shown = _by_interest(status["metrics"])[:_METRICS_SHOWN]
+    return "  ".join(
+        [f"step {status['step']}{total}", *(f"{name} {number(status['metrics'][name])}" for name in shown)]
+    )
+
+
+def closing(status: Status) -> str:
+    """The outcome, and where the results are."""
+    attempts = f" after {status['attempts']} attempts" if status["attempts"] > 1 else ""
+    code = f" (exit code {status['exit_code']})" if status["exit_code"] else ""
+    rows = [(status["state"], f"{status['id']}{attempts}{code}")]
+    if status["step"] is not None:
+        rows.append(("reached", progress(status)))
+    if len(status["ranks"]) > 1 and status["replicas"] != "unchecked":
+        rows.append(("replicas", status["replicas"]))
+    rows.append(("run folder", status["path"]))
+    paths = {checkpoint["step"]: checkpoint["path"] for checkpoint in status["checkpoints"]}
+    rows.append(("checkpoint", paths[max(paths)] if paths else "none"))
+    if status["best_step"] in paths:
+        rows.append(("best", paths[status["best_step"]]))
+    if status["state"] in ("stopped", "lost") or (status["state"] == "failed" and paths):
+        rows.append(("go on with", f"launch resume {status['path']}"))
+    return "\n".join(f"{label:<11}{text}" for label, text in rows)
+
+
+def details(status: Status) -> str:
+    parts = [closing(status)]
+    if goodput := status["goodput"]:
+        uses = ("useful", "startup", "repeated", "recovery", "shutdown")
+        spent = ", ".join(f"{use} {clock(goodput[f'{use}_seconds'])}" for use in uses)
+        parts[0] += f"\n{'goodput':<11}{goodput['fraction']:.0%} ({spent})"
+    if status["ranks"]:
+        columns = ("rank", "host", "device", "pid", "phase", "step")
+        parts.append(table([columns, *([row[column] for column in columns] for row in status["ranks"])]))
+    if status["cause"]:
+        parts.append(f"cause: {cause_text(status['cause'])}")
+    return harmless("\n\n".join(parts))
+
+
+def cause_text(cause: Mapping[str, Any]) -> str:
+    headline = cause["message"]
+    if cause["rank"] is not None and cause["kind"] != "node_lost":
+        step = "" if cause["step"] is None else f", last step {cause['step']}"
+        headline = f"rank {cause['rank']} (host {cause['host']}, device {cause['device']}{step}): {headline}"
+    lines = [headline]
+    trace = cause["traceback"].rstrip().splitlines()
+    printed = [line for line in cause["last_lines"] if line not in trace][-_LAST_LINES_SHOWN:]
+    for title, block in (
+        ("its last lines", printed),
+        ("its stack" if cause["kind"] == "hang" else "its traceback", trace),
+    ):
+        if block:
+            lines += [f"  {title}:", *(f"    {line}" for line in block)]
+    if cause["same_on"]:
+        lines.append(f"  the same on rank {rank_ranges(cause['same_on'])}")
+    for other in cause["others"]:
+        lines.append(
+            f"  then rank {rank_ranges(other['ranks'])}: {other['message'].partition(chr(10))[0][:200]}"
+        )
+    if cause["gave_up"]:
+        lines.append(f"  no further attempt: {cause['gave_up']}")
+    if cause["advice"]:
+        lines.append(f"  what to try: {cause['advice']}")
+    return "\n".join(lines)
+
+
+def listing(statuses: Sequence[Status]) -> str:
+    def row(status: Status) -> list[object]:
+        final = [f"{name} {number(status['metrics'][name])}" for name in _by_interest(status["metrics"])[:1]]
+        created = time.strftime("%Y-%m-%d %H:%M", time.localtime(status["created"]))
+        return [
+            status["id"],
+            status["state"],
+            created,
+            status["step"],
+            "".join(final),
+            " ".join(status["overrides"]),
+        ]
+
+    return table([("run", "state", "created", "step", "metric", "overrides"), *map(row, statuses)])
+
+
+def stacks_text(stacks: Sequence[Mapping[str, Any]]) -> str:
+    groups: dict[tuple[bool, tuple[str, ...]], list[Mapping[str, Any]]] = {}
+    for stack in stacks:
+        groups.setdefault((stack["suspended"], tuple(stack["frames"])), []).append(stack)
+    parts = []
+    for (suspended, frames), members in sorted(groups.items(), key=lambda group: len(group[1])):
+        steps = rank_ranges({member["step"] for member in members if member["step"] is not None})
+        remarks = "".join([f", step {steps}" if steps else "", ", suspended" if suspended else ""])
+        body = [f"    {frame}" for frame in frames] or ["    (no Python stack could be read)"]
+        parts.append(
+            "\n".join([f"rank {rank_ranges(member['rank'] for member in members)}{remarks}:", *body])
+        )
+    return harmless("\n\n".join(parts))
+
+
+def _by_interest(metrics: Mapping[str, object]) -> list[str]:
+    return sorted(metrics, key=lambda name: (not name.startswith("val/"), name != "loss", name))
