@@ -7,7 +7,7 @@ import click
 
 from ranklaunch.cli import options
 from ranklaunch.errors import InputError, LaunchError
-from ranklaunch.store.checkpoints import Checkpoint
+from ranklaunch.store.checkpoints import WEIGHT_SUFFIXES, Checkpoint
 from ranklaunch.store.run import RunFolder
 from ranklaunch.store.runs import find_run
 
@@ -44,14 +44,23 @@ def _choose(run: RunFolder, best: bool) -> Checkpoint:
 
 
 def _copy(checkpoint: Checkpoint, output: Path) -> None:
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise InputError(f"{output} exists already. Name a new or empty folder.")
-    weights = checkpoint.weights_file_of(0)
     try:
-        if weights and output.suffix and output.suffix == Path(weights).suffix and not checkpoint.parts:
+        if output.exists() and (not output.is_dir() or any(output.iterdir())):
+            raise InputError(f"{output} exists already. Name a new or empty folder.")
+        if output.suffix in WEIGHT_SUFFIXES and not output.is_dir():
+            weights = _weights_file(checkpoint, output.suffix)
             output.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(checkpoint.path / weights, output)
+            shutil.copyfile(weights, output)
         else:
             shutil.copytree(checkpoint.path, output, dirs_exist_ok=True)
     except OSError as error:
-        raise LaunchError(f"cannot copy to {output}: {error}. Choose another place.") from None
+        raise LaunchError(
+            f"cannot copy to {output}: {error.strerror or error}. Choose another place."
+        ) from None
+
+
+def _weights_file(checkpoint: Checkpoint, suffix: str) -> Path:
+    name = checkpoint.weights_file_of(0)
+    if checkpoint.parts > 1 or name is None or not name.endswith(suffix):
+        raise InputError(f"the checkpoint's weights are not one {suffix} file. Give -o a folder.")
+    return checkpoint.path / checkpoint.files_of(0)[name].name

@@ -54,7 +54,7 @@ def command(
             )
     try:
         line_filter = LineFilter(level, re.compile(grep) if grep else None)
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise InputError(
             f"--grep {grep}: not a regular expression ({error}). Escape what is meant as text."
         ) from None

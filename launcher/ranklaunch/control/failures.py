@@ -11,6 +11,7 @@ from typing import Any
 from ranklaunch.control.known_errors import MEMORY_ADVICE, Blame, recognise
 
 USAGE_CODES = (2, 126, 127)  # bad arguments, not executable, not found
+_HOPELESS_EXCEPTIONS = ("UsageError", "SyntaxError", "IndentationError", "TabError")
 _SIGNAL_ADVICE = {
     signal.SIGKILL: "The kernel counted no out-of-memory kill, so another process or a person sent it.",
     signal.SIGSEGV: "Native code crashed. Set PYTHONFAULTHANDLER: 1 in env to see where.",
@@ -68,7 +69,7 @@ def diagnose(rank: int | None, report: Mapping[str, Any], through_shell: bool) -
         rank=rank,
         exit_code=1 if rank is None else code if code > 0 else 128 - code,
         blame=known.blame if known else Blame.CAUSE,
-        retry=known.retry if known else error.get("exception") not in ("UsageError", "SyntaxError"),
+        retry=known.retry if known else error.get("exception") not in _HOPELESS_EXCEPTIONS,
         advice=known.advice if known else advice,
         traceback=error.get("traceback", ""),
         last_lines=tuple(report["last_lines"]),

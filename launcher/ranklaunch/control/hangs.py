@@ -15,6 +15,7 @@ AUTO_STEP_FACTOR = 10
 EXIT_SECONDS = 60.0
 _INTERVALS_TO_LEARN_FROM = 3
 _PAUSES_TRAINING = ("validating", "saving")
+_FINISHED = ("waiting", "exiting", "done")
 
 
 @dataclass
@@ -46,7 +47,7 @@ class HangWatch:
             state.intervals += 1
         if step != state.step:
             state.step, state.stepped_at = step, now
-        if state.phase not in ("waiting", "exiting", "done"):  # printed steps arrive a little late
+        if state.phase not in _FINISHED:  # printed steps arrive a little late
             state.phase, state.sign = "training", now
 
     def entered(self, rank: int, phase: str, now: float) -> None:
@@ -60,17 +61,20 @@ class HangWatch:
 
     def overdue(self, now: float) -> str | None:
         """What the gang has failed to do in time, if anything."""
-        any_step = any(state.step is not None for state in self._ranks.values())
+        reporting = [state for state in self._ranks.values() if state.step is not None]
+        # Often only rank 0 reports. It vouches for the silent ranks until it has finished.
+        all_finished = all(state.phase in _FINISHED for state in reporting)
+        vouched_until = max(state.sign for state in reporting) if reporting and all_finished else now
         for state in self._ranks.values():
-            if state.phase in ("waiting", "exiting", "done"):
+            if state.phase in _FINISHED:
                 continue
-            if state.step is not None:
-                limit = self._step_limit(state)
-                if now - self._last_sign(state) > limit:
-                    return f"no step for {limit:.0f} s (timeouts.step)"
-            elif not any_step and now - max(self._started, self._last_pause_sign) > self._start_limit(state):
+            if reporting:
+                limit, since = self._step_limit(state), self._last_sign(state)
+                if now - (max(since, vouched_until) if state.step is None else since) > limit:
+                    return f"no step for {_seconds(limit)} (timeouts.step)"
+            elif now - self._start_counts_from(state) > self._start_limit(state):
                 what = "the ranks did not all connect" if state.phase == "connecting" else "no first step"
-                return f"{what} within {self._start_limit(state):.0f} s (timeouts.start)"
+                return f"{what} within {_seconds(self._start_limit(state))} (timeouts.start)"
         return None
 
     def slow_to_exit(self, now: float) -> list[int]:
@@ -117,10 +121,19 @@ class HangWatch:
             floor = AUTO_START_SECONDS  # a second graph may be compiling
         return max(floor, AUTO_STEP_FACTOR * longest)
 
+    def _start_counts_from(self, state: _Rank) -> float:
+        if self._timeouts.start == "auto" and state.phase == "connecting":
+            return max(state.sign, self._last_pause_sign)  # a script may prepare for long before init()
+        return max(self._started, self._last_pause_sign)
+
     def _start_limit(self, state: _Rank) -> float:
         if self._timeouts.start != "auto":
             return self._timeouts.start
         return AUTO_START_SECONDS if self._expects_steps or state.phase == "connecting" else math.inf
+
+
+def _seconds(limit: float) -> str:
+    return f"{limit:.0f} s" if limit >= 10 else f"{limit:g} s"
 
 
 def _may_wait_for_peers(stack: Sequence[str]) -> bool:

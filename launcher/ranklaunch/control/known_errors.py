@@ -53,7 +53,7 @@ _KNOWN = (
     ),
     KnownError("EJ0001", "An earlier process still holds the card. Find it with `npu-smi info`."),
     KnownError(
-        "EI0011|EL0004|Memory not enough|memory isn't enough|Out of Memory|Malloc device memory failed",
+        "EI0011|EL0004|Memory not enough|memory isn't enough|Out of [Mm]emory|Malloc device memory failed",
         "The card's memory ran out. Lower the batch size, or use mixed precision.",
         kind="oom",
     ),

@@ -17,6 +17,7 @@ from ranklaunch.text import rank_ranges
 
 GRACE_SECONDS = 1.0  # for the other ranks to fail by themselves, and say why
 STACKS_SECONDS = 8.0
+_ANSWERS_TO_SIGTERM = ("signal", "exit", "exception")
 Actions = Iterator[ev.Action]
 
 
@@ -42,6 +43,7 @@ class _Attempt:
     exited: set[int] = field(default_factory=set)
     finished: set[int] = field(default_factory=set)  # those whose work is done
     at_barrier: dict[int, bool] = field(default_factory=dict)
+    leaving: set[int] = field(default_factory=set)  # main processes past the barrier
     parts: dict[int, set[int]] = field(default_factory=dict)  # ranks by checkpoint step
     told: set[str] = field(default_factory=set)
     overdue: str = ""
@@ -50,6 +52,10 @@ class _Attempt:
     released: bool = False
     stop_agreed: bool = False
     asked_to_stop: bool = False
+
+    @property
+    def was_terminated(self) -> bool:
+        return self.asked_to_stop and not self.stop_agreed
 
 
 class Machine:
@@ -141,6 +147,7 @@ class Machine:
 
     def _from_rank(self, event: ev.RankEvent, now: float) -> Actions:
         attempt, rank, hangs = self._attempt, event.rank, self._attempt.hangs
+        is_at_work = rank not in attempt.exited and rank not in attempt.leaving
         if rank == ev.SCHEDULER:
             # Once every rank has done its work, the scheduler no longer matters.
             if isinstance(event, ev.Exited) and event.failure and not self._all_finished():
@@ -150,7 +157,7 @@ class Machine:
         elif isinstance(event, ev.Stepped):
             hangs.stepped(rank, event.step, now)
             yield from self._stepped(event.step)
-        elif isinstance(event, ev.EnteredPhase) and rank not in attempt.exited:
+        elif isinstance(event, ev.EnteredPhase) and is_at_work:
             hangs.entered(rank, event.phase, now)
         elif isinstance(event, ev.Printed):
             hangs.printed(now)
@@ -162,7 +169,9 @@ class Machine:
             attempt.replicas.digests[rank] = event.basis, event.digest
         elif isinstance(event, ev.CheckpointArrived):
             yield from self._part_arrived(rank, event.step)
-        elif isinstance(event, ev.AtBarrier) and rank not in attempt.exited:
+        elif isinstance(event, ev.AtBarrier) and rank in attempt.leaving - attempt.exited:
+            yield ev.ReleaseBarrier((rank,))  # its peers will not come a second time
+        elif isinstance(event, ev.AtBarrier) and is_at_work:
             attempt.at_barrier[rank] = event.is_main
             hangs.entered(rank, "waiting", now)
             yield from self._let_ranks_leave(hangs, now)
@@ -215,9 +224,12 @@ class Machine:
             return
         if len(attempt.exited) == attempt.world_size:
             yield from self._end_attempt()
-        elif attempt.at_barrier and len(attempt.at_barrier) + len(attempt.exited) == attempt.world_size:
+        elif attempt.at_barrier and (
+            len(attempt.at_barrier) + len(attempt.exited | attempt.leaving) == attempt.world_size
+        ):
             for rank, is_main in attempt.at_barrier.items():
                 hangs.entered(rank, "exiting" if is_main else "done", now)
+            attempt.leaving.update(rank for rank, is_main in attempt.at_barrier.items() if is_main)
             attempt.released = True
             yield ev.ReleaseBarrier(tuple(attempt.at_barrier))
             attempt.at_barrier = {}
@@ -228,7 +240,7 @@ class Machine:
 
     def _fail(self, failure: Failure, now: float) -> Actions:
         attempt = self._attempt
-        if attempt.asked_to_stop and not attempt.stop_agreed:
+        if attempt.was_terminated and failure.kind in _ANSWERS_TO_SIGTERM:
             return  # a script that was sent SIGTERM may leave in any way
         attempt.failures.append(failure)
         if self.state is State.STARTING:
@@ -266,7 +278,9 @@ class Machine:
             steps = rank_ranges(attempt.parts)
             yield ev.Tell(f"checkpoints.ranks is all, but not every rank saved step {steps}: not kept", True)
         replicas = attempt.replicas.verdict()
-        if replicas == "diverged":
+        if replicas == "diverged" and (attempt.failures or attempt.was_terminated):
+            replicas = "unchecked"  # ranks that were cut short may have ended at different steps
+        elif replicas == "diverged":
             yield from self._diverged(now)
         cause = root_cause(attempt.failures) if attempt.failures else None
         ran_to_its_end = 0 < attempt.world_size == len(attempt.finished) and not attempt.asked_to_stop
@@ -280,6 +294,9 @@ class Machine:
     def _after_failure(self, cause: Cause, replicas: str, now: float) -> Actions:
         attempt = self._attempt
         decision = self._budget.decide(cause.failure, attempt.stepped, attempt.got_further)
+        full = next((f for f in attempt.failures if f.kind == "disk_full" and f.rank is None), None)
+        if full and not isinstance(decision, str):
+            decision = full.message  # not the cause, but another attempt could store nothing
         if self._stop_code and (attempt.asked_to_stop or not isinstance(decision, str)):
             yield ev.Tell(f"a failure came in the way of the stop: {cause.failure.message}", warning=True)
             yield from self._finish(ev.Finish("stopped", self._stop_code, replicas=replicas))

@@ -27,6 +27,9 @@ class Scores:
 
     def restarting(self, from_step: int) -> None:
         self._reports = {step: ranks for step, ranks in self._reports.items() if step <= from_step}
+        # Later checkpoints were damaged. Those that take their steps must earn their own scores.
+        self.by_step = {step: score for step, score in self.by_step.items() if step <= from_step}
+        self._windows = {step: after for step, after in self._windows.items() if step <= from_step}
         self._windows[from_step] = self._windows.get(from_step, from_step - 1)
 
     def committed(self, step: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from ranklaunch.store import durable
 MANIFEST = "manifest.json"
 _RENAMED_MANIFEST = "manifest.json.of-the-script"  # where a script's own file of that name is stored
 _SET_ASIDE = "set-aside"
-_WEIGHT_SUFFIXES = (".ckpt", ".safetensors", ".pdparams")
+WEIGHT_SUFFIXES = (".ckpt", ".safetensors", ".pdparams")
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Checkpoint:
     def weights_file_of(self, rank: int) -> str | None:
         """The largest file with a known ending, else the largest."""
         files = self.files_of(rank)
-        return max(files, key=lambda name: (name.endswith(_WEIGHT_SUFFIXES), files[name].size), default=None)
+        return max(files, key=lambda name: (name.endswith(WEIGHT_SUFFIXES), files[name].size), default=None)
 
     def damage(self, read_contents: bool) -> str | None:
         for file in self.files:
@@ -65,7 +66,7 @@ class CheckpointStore:
 
     def steps(self) -> list[int]:
         names = os.listdir(self._root) if self._root.is_dir() else []
-        return sorted(int(name) for name in names if name.isdecimal())
+        return sorted(int(name) for name in names if re.fullmatch("0|[1-9][0-9]*", name))
 
     def whole(self) -> list[Checkpoint]:
         """Oldest first. Sizes are checked, not hashes, so that this stays quick."""
@@ -82,9 +83,11 @@ class CheckpointStore:
                 for file in manifest["files"]
             )
             checkpoint = Checkpoint(step, path, files, manifest["parts"])
+            if not _lists_every_part(checkpoint):
+                return "its manifest is incomplete"
+            return checkpoint.damage(read_contents) or checkpoint
         except (OSError, ValueError, LookupError, TypeError, LaunchError):
             return "its manifest is missing or unreadable"
-        return checkpoint.damage(read_contents) or checkpoint
 
     def incoming(self, name: str) -> Path:
         return self._root / f".incoming-{name}"
@@ -107,9 +110,11 @@ class CheckpointStore:
         final = self._root / (_SET_ASIDE if set_aside else str(facts["step"]))
         replaced = self._root / f".replaced-{final.name}"
         if final.exists():
+            shutil.rmtree(replaced, ignore_errors=True)
             final.rename(replaced)
         incoming.rename(final)
         durable.sync(self._root)
+        durable.sync(self._root.parent)  # the root itself may be new
         shutil.rmtree(replaced, ignore_errors=True)
 
     def prune(self, step: int) -> None:
@@ -129,6 +134,13 @@ class CheckpointStore:
                 leftover.rename(final)
             else:
                 shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _lists_every_part(checkpoint: Checkpoint) -> bool:
+    if checkpoint.parts == 0:
+        return bool(checkpoint.files)
+    folders = {file.name.partition("/")[0] for file in checkpoint.files}
+    return 0 < len(folders) == checkpoint.parts and all(f"rank_{n}" in folders for n in range(len(folders)))
 
 
 def inside(name: str) -> PurePosixPath:

@@ -54,6 +54,8 @@ class JsonLines:
                     return
                 self._offset += len(line)
                 try:
-                    yield json.loads(line)
+                    record = json.loads(line)
                 except ValueError:
                     continue
+                if isinstance(record, dict):
+                    yield record

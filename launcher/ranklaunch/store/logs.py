@@ -52,7 +52,11 @@ class LogCursor:
         self._entries_read = 0
         self._offset = 0
         self._time = 0.0
-        self.open_line = b""
+        self._open = bytearray()  # grown in place: a progress bar adds to it thousands of times
+
+    @property
+    def open_line(self) -> bytes:
+        return bytes(self._open)
 
     def blocks(self, complete: bool) -> Iterator[Block]:
         """`complete` says that nothing more will be written."""
@@ -65,21 +69,25 @@ class LogCursor:
                 if not data:
                     break
                 self._offset += len(data)
-                data = self.open_line + data
-                cut = data.rfind(b"\n") + 1 or (len(data) if len(data) > LONGEST_LINE else 0)
-                self.open_line = data[cut:]
-                if cut:
-                    yield Block(self._time, self._source, data[:cut])
+                self._open += data
+                cut = self._open.rfind(b"\n", -len(data)) + 1
+                if cut or len(self._open) > LONGEST_LINE:
+                    yield self._take(cut or len(self._open))
 
     def last_line(self) -> list[Block]:
         """What stands after the last newline, once the stream is complete."""
-        rest, self.open_line = self.open_line, b""
-        return [Block(self._time, self._source, rest)] if rest else []
+        return [self._take(len(self._open))] if self._open else []
+
+    def _take(self, size: int) -> Block:
+        data = bytes(self._open[:size])
+        del self._open[:size]
+        return Block(self._time, self._source, data)
 
     def _chunks(self, complete: bool) -> Iterator[tuple[int, float]]:
         while entries := self._next_entries():
-            self._entries_read += len(entries)
-            yield from entries
+            for entry in entries:
+                yield entry
+                self._entries_read += 1  # only now, so that a reader that was interrupted skips nothing
         if complete:  # a driver that died may have written bytes and not their entry
             info = self._path.stat()
             yield info.st_size, self._time or info.st_mtime

@@ -8,7 +8,7 @@ import os
 import socket
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,24 @@ from ranklaunch.store.durable import JsonLines, replace_file
 FORMAT = 1
 LIVE_STATES = ("pending", "running")
 STALE_HEARTBEAT_SECONDS = 60
+FIRST_STATUS: dict[str, Any] = {
+    "attempts": 0,
+    "step": None,
+    "total_steps": None,
+    "device": None,
+    "ranks": [],
+    "scheduler": None,
+    "replicas": "unchecked",
+    "metrics": {},
+    "goodput": {},
+    "furthest_step": -1,
+    "best_step": None,
+    "scores": {},
+    "epochs": [None, 0],
+}
+_STATUS_KEYS = (*FIRST_STATUS, "state", "exit_code", "cause", "heartbeat", "driver")
+_RECORD_KEYS = ("id", "name", "created", "overrides")
+POINT_KEYS = ("attempt", "rank", "step", "time", "name", "value")
 
 
 class RunFolder:
@@ -53,16 +71,16 @@ class RunFolder:
         return os.path.isfile(self.record_file) and os.path.isfile(self.status_file)
 
     def record(self) -> dict[str, Any]:
-        record = _read_json(self.record_file)
-        if record.get("format") != FORMAT:
+        record = _having(("format",), self.record_file, _read_json(self.record_file))
+        if record["format"] != FORMAT:
             raise InputError(
-                f"{self.path} has run format {record.get('format')}, and this version reads format {FORMAT}. "
+                f"{self.path} has run format {record['format']}, and this version reads format {FORMAT}. "
                 "Upgrade ranklaunch to open it."
             )
-        return record
+        return _having(_RECORD_KEYS, self.record_file, record)
 
     def stored_status(self) -> dict[str, Any]:
-        return _read_json(self.status_file)
+        return _having(_STATUS_KEYS, self.status_file, _read_json(self.status_file))
 
     def status(self) -> dict[str, Any]:
         """The stored status, with what only a reader can know: a lost driver, and the whole checkpoints."""
@@ -73,7 +91,7 @@ class RunFolder:
             if status["state"] in LIVE_STATES:
                 status["state"] = "lost"
         checkpoints = [{"step": whole.step, "path": str(whole.path)} for whole in self.checkpoints.whole()]
-        known = {name: record[name] for name in ("id", "name", "created", "overrides")}
+        known = {name: record[name] for name in _RECORD_KEYS}
         return known | status | {"path": str(self.path), "checkpoints": checkpoints}
 
     def is_live(self) -> bool:
@@ -85,7 +103,7 @@ class RunFolder:
     def metrics(self) -> Iterator[dict[str, Any]]:
         files = self.metrics_file(1).parent.glob("attempt-*.jsonl")
         for file in sorted(files, key=lambda file: (len(file.name), file.name)):
-            yield from JsonLines(file)
+            yield from (point for point in JsonLines(file) if all(key in point for key in POINT_KEYS))
 
     def request(self, kind: str) -> str:
         """Leave a request for the driver, and return its name."""
@@ -99,9 +117,9 @@ class RunFolder:
         return name
 
     def _driver_lives(self, status: dict[str, Any]) -> bool:
+        beats = bool(time.time() - status["heartbeat"] < STALE_HEARTBEAT_SECONDS)
         if status["driver"]["host"] != socket.gethostname():
-            # A lock need not be visible from another machine.
-            return bool(time.time() - status["heartbeat"] < STALE_HEARTBEAT_SECONDS)
+            return beats  # a lock need not be visible from another machine
         try:
             with open(self.lock_file) as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -109,15 +127,21 @@ class RunFolder:
             return True
         except FileNotFoundError:
             pass
+        except OSError:
+            return beats  # another user's lock, or a file system without locks
         return False
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def _read_json(path: Path) -> object:
     try:
-        data: dict[str, Any] = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "it is damaged"
-        raise LaunchError(
-            f"cannot read {path}: {reason}. Restore it from a copy of the run folder."
-        ) from None
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise LaunchError(f"cannot read {path}: {error.strerror}. Is the run yours?") from None
+    except ValueError:
+        return None
+
+
+def _having(keys: Iterable[str], path: Path, data: object) -> dict[str, Any]:
+    if not isinstance(data, dict) or any(key not in data for key in keys):
+        raise LaunchError(f"cannot read {path}: it is damaged. Restore it from a copy of the run folder.")
     return data

@@ -17,12 +17,23 @@ def runs_root() -> Path:
 def all_runs() -> list[RunFolder]:
     """Oldest first."""
     root = runs_root()
-    runs = (RunFolder(path) for path in (root.iterdir() if root.is_dir() else ()))
+    try:
+        runs = [RunFolder(path) for path in (root.iterdir() if root.is_dir() else ())]
+    except OSError as error:
+        raise InputError(f"cannot list {root}: {error.strerror}. Check LAUNCH_RUNS_DIR.") from None
     return sorted((run for run in runs if run.is_run()), key=_created)
 
 
 def find_run(reference: str | None) -> RunFolder:
     """By folder, id or unique prefix of an id; without a reference, the newest."""
+    run = _find(reference)
+    run.record()  # so that no command misreads a newer format
+    return run
+
+
+def _find(reference: str | None) -> RunFolder:
+    if reference == "":  # an unset variable, which would be a prefix of any id
+        raise InputError("the run's name is empty. Give one, or leave it out for the newest run.")
     if reference is not None and RunFolder(Path(reference)).is_run():
         return RunFolder(Path(reference))
     runs = all_runs()

@@ -19,7 +19,7 @@ import ranklaunch
 from ranklaunch.errors import InputError
 from ranklaunch.store import logs
 from ranklaunch.store.durable import append, replace_file
-from ranklaunch.store.run import FORMAT, RunFolder
+from ranklaunch.store.run import FIRST_STATUS, FORMAT, RunFolder
 from ranklaunch.store.runs import runs_root
 
 _RESERVE_BYTES = 256 << 10  # given up when the disk is full, so that the run can still say so
@@ -49,7 +49,7 @@ class RunWriter:
                 remedy = "Use `launch resume` to go on with it" if run.is_run() else "Choose a new folder"
                 raise InputError(f"the run folder {run.path} is not empty. {remedy}.")
             writer = cls(run)
-            writer._begin(spec_text, _FIRST_STATUS)
+            writer._begin(spec_text, FIRST_STATUS)
             # Last, since this file makes the folder a run.
             replace_file(run.record_file, json.dumps(record | {"version": ranklaunch.__version__}, indent=2))
         return writer
@@ -154,20 +154,3 @@ def _lock(run: RunFolder) -> int:
             return descriptor
     os.close(descriptor)
     raise InputError(f"the run in {run.path} is still live. Wait for it, or end it with `launch stop`.")
-
-
-_FIRST_STATUS: dict[str, Any] = {
-    "attempts": 0,
-    "step": None,
-    "total_steps": None,
-    "device": None,
-    "ranks": [],
-    "scheduler": None,
-    "replicas": "unchecked",
-    "metrics": {},
-    "goodput": {},
-    "furthest_step": -1,
-    "best_step": None,
-    "scores": {},
-    "epochs": [None, 0],
-}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -40,8 +41,10 @@ class Folder:
             return
         # Only a line after the rank's last one may be joined, or its lines would change their order.
         equal = self._by_text.setdefault(text, deque())
-        line = next((line for line in equal if line.position > self._last_position.get(rank, 0)), None)
-        if line is None:
+        index = bisect_right(equal, self._last_position.get(rank, 0), key=lambda line: line.position)
+        if index < len(equal):
+            line = equal[index]
+        else:
             self._positions += 1
             line = _Line(self._positions, text, now)
             self._held.append(line)

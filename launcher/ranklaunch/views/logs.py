@@ -15,7 +15,8 @@ from ranklaunch.views.terminal import displayed_lines
 
 LEVELS = ("debug", "info", "warning", "error")
 _LEVEL_WORD = re.compile(
-    r"\b(DEBUG|INFO|WARN(?:ING)?|ERROR|CRITICAL|FATAL)\b|\w(Warning): |^[\w.]*(Error|Exception)\b"
+    r"\b(DEBUG|INFO|WARN(?:ING)?|ERROR|CRITICAL|FATAL)\b|\w(Warning): |^[\w.]*(Error|Exception)(?::|$)"
+    r"|^([IWEF])\d{4} \d\d:"  # glog, as in Paddle
 )
 _LEVEL_BY_INITIAL = {"D": 0, "I": 1, "W": 2, "E": 3, "C": 3, "F": 3}
 
@@ -85,7 +86,7 @@ class LineFilter:
         elif line.startswith((" ", "\t")):
             level = self._levels.get(source, 1)  # it continues the line before
         elif word := _LEVEL_WORD.search(line[:120]):
-            level = _LEVEL_BY_INITIAL[(word[1] or word[2] or word[3])[0]]
+            level = _LEVEL_BY_INITIAL[(word[1] or word[2] or word[3] or word[4])[0]]
         else:
             level = 1
         self._levels[source] = level

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -52,7 +53,7 @@ def closing(status: Status) -> str:
     if status["best_step"] in paths:
         rows.append(("best", paths[status["best_step"]]))
     if status["state"] in ("stopped", "lost") or (status["state"] == "failed" and paths):
-        rows.append(("go on with", f"launch resume {status['path']}"))
+        rows.append(("go on with", f"launch resume {shlex.quote(status['path'])}"))
     return "\n".join(f"{label:<11}{text}" for label, text in rows)
 
 

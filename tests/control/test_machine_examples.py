@@ -1,0 +1,347 @@
+"""The state machine in the situations that users meet."""
+
+import pytest
+
+from ranklaunch.control import events as ev
+from ranklaunch.control.failures import Failure
+from ranklaunch.control.known_errors import Blame
+from ranklaunch.control.machine import Machine, State
+from ranklaunch.spec.model import JobSpec
+
+END = [ev.EndAttempt()]
+FULL_DISK = Failure("disk_full", "the driver's disk is full", 9, retry=False)
+
+
+class Gang:
+    """A started attempt, with a clock."""
+
+    def __init__(self, size=2, from_step=None, **fields):
+        spec = JobSpec.model_validate(fields if "recipe" in fields else {"run": "train", **fields})
+        self.machine, self.size, self.now = Machine(spec), size, 0.0
+        self.start(from_step=from_step)
+
+    def start(self, after=0.0, from_step=None):
+        assert self.wait(after) == [ev.StartAttempt(self.machine.attempt)]
+        self.send(ev.Started, self.size, from_step)
+
+    def send(self, kind, *fields):
+        return self.machine.handle(kind(self.machine.attempt, *fields), self.now)
+
+    def each(self, kind, *fields):
+        return [action for rank in range(self.size) for action in self.send(kind, rank, *fields)]
+
+    def wait(self, seconds):
+        self.now += seconds
+        return self.machine.handle(ev.Tick(), self.now)
+
+    def stop(self, code=143, at_once=False):
+        return self.machine.handle(ev.StopRequested(code, at_once), self.now)
+
+    def steps(self, count, every):
+        for step in range(1, count + 1):
+            assert self.wait(every) == []
+            self.each(ev.Stepped, step)
+
+    def fail(self, rank=0, kind="exception", **fields):
+        return self.send(ev.Exited, rank, Failure(kind, "boom", self.now, rank, **fields))
+
+    def crash(self, **fields):
+        self.fail(**fields)
+        self.wait(1)
+        return self.settle()
+
+    def settle(self):
+        return self.send(ev.Settled)[-1]
+
+    def hangs_after(self, seconds):
+        return self.wait(seconds - 1) == [] and self.wait(2) == [ev.TakeStacks()]
+
+
+def test_ranks_leave_together():
+    gang = Gang(3)
+    assert gang.send(ev.AtBarrier, 2, True) == gang.send(ev.AtBarrier, 0, True) == []
+    assert gang.send(ev.AtBarrier, 1, True) == [ev.ReleaseBarrier((2, 0, 1))]
+    assert gang.each(ev.Exited, None) == END
+    assert gang.settle() == ev.Finish("succeeded", 0)
+
+
+def test_a_rank_that_skips_the_barrier_does_not_hold_the_others():
+    gang = Gang()
+    gang.send(ev.AtBarrier, 0, True)
+    assert gang.send(ev.Exited, 1, None) == [ev.ReleaseBarrier((0,))]
+
+
+def test_each_script_of_a_shell_command_has_its_own_barrier():
+    gang = Gang()
+    assert gang.each(ev.AtBarrier, False) == gang.each(ev.AtBarrier, False) == [ev.ReleaseBarrier((0, 1))]
+    assert gang.wait(1e6) == []
+
+
+@pytest.mark.parametrize("late", [(ev.Printed, 0), (ev.AtBarrier, 0, True), (ev.EnteredPhase, 0, "saving")])
+def test_finished_ranks_that_never_exit_are_ended_and_succeed(late):
+    gang = Gang()
+    gang.each(ev.AtBarrier, True)
+    gang.send(*late)
+    assert gang.wait(59) == []
+    assert gang.wait(2) == [ev.Tell("rank 0-1 finished but did not exit in 60 s", True), *END]
+    assert gang.settle().state == "succeeded"
+
+
+def test_the_scheduler_matters_only_until_the_ranks_have_finished():
+    death = Failure("signal", "scheduler", 0)
+    early, late = Gang(), Gang()
+    late.each(ev.AtBarrier, True)
+    for gang in (early, late):
+        gang.send(ev.Exited, ev.SCHEDULER, death)
+        gang.each(ev.Exited, None)
+    assert (early.settle().cause.failure, late.settle().state) == (death, "succeeded")
+
+
+def test_the_others_get_a_second_and_the_code_is_the_first_rank_s():
+    gang = Gang(3)
+    assert gang.fail(1, exit_code=3) == gang.wait(0.5) == gang.fail(2) == gang.wait(0.25) == []
+    assert gang.wait(0.25) == END
+    finish = gang.settle()
+    assert (finish.state, finish.exit_code, finish.cause.failure.rank) == ("failed", 3, 1)
+
+
+def test_back_off_doubles_up_to_a_minute_and_progress_resets_it():
+    gang, delays = Gang(retry={"max": 20, "backoff": 10, "without_progress": 9}), []
+    for makes_progress in (False, False, False, False, True, False):
+        if makes_progress:
+            gang.each(ev.Stepped, 1)
+        delays.append(delay := gang.crash().delay)
+        assert not delay or gang.wait(delay - 0.5) == []
+        gang.start(after=0.5)
+    assert delays == [10, 20, 40, 60, 0, 10]
+
+
+@pytest.mark.parametrize(
+    ("retry", "failure", "attempts", "verdict"),
+    [
+        ({}, {}, 1, ""),
+        ({"max": 2}, {}, 3, "retry.max allows 2 restart(s)"),
+        ({"max": 9, "without_progress": 2}, {}, 3, "2 attempts in a row made no progress"),
+        ({"max": 9}, {"retry": False}, 1, "another attempt would fail in the same way"),
+        ({"max": 9}, {"kind": "node_lost"}, 1, "retry.node_losses allows 0"),
+        ({"node_losses": 2}, {"kind": "node_lost"}, 3, "retry.node_losses allows 2"),
+    ],
+)
+def test_giving_up(retry, failure, attempts, verdict):
+    gang = Gang(retry=retry)
+    gang.each(ev.Stepped, 5)
+    while isinstance(outcome := gang.crash(**failure), ev.Restart):
+        gang.start(after=60)
+        gang.each(ev.Stepped, 5)
+    assert (outcome.state, gang.machine.attempt) == ("failed", attempts)
+    assert outcome.cause.verdict.startswith(verdict) and bool(verdict) == bool(outcome.cause.verdict)
+
+
+@pytest.mark.parametrize("code", [2, 126, 127])
+def test_a_usage_error_is_retried_only_if_training_had_begun(code):
+    before, after = Gang(retry={"max": 1}), Gang(retry={"max": 1})
+    after.steps(1, 1)
+    assert before.crash(exit_code=code).exit_code == code
+    assert isinstance(after.crash(exit_code=code), ev.Restart)
+
+
+def test_a_full_disk_prevents_a_restart_even_if_it_was_not_the_cause():
+    gang = Gang(retry={"max": 3})
+    gang.fail()
+    gang.send(ev.Failed, FULL_DISK)
+    gang.wait(1)
+    cause = gang.settle().cause
+    assert (cause.failure.message, cause.verdict) == ("boom", FULL_DISK.message)
+
+
+def test_a_stop_waits_for_the_last_checkpoint():
+    gang = Gang()
+    assert (gang.stop(130), gang.stop(143)) == ([ev.AskToStop()], [])
+    gang.send(ev.StopAgreed)
+    assert gang.each(ev.Exited, None) == END
+    assert gang.send(ev.CheckpointArrived, 0, 7) == [ev.Commit(7)]
+    assert gang.settle() == ev.Finish("stopped", 130)
+
+
+def test_whoever_is_left_at_the_stop_limit_is_killed():
+    gang = Gang(3, timeouts={"stop": 10})
+    gang.stop()
+    gang.fail(1, "signal", exit_code=143)
+    assert gang.wait(9) == []
+    assert gang.wait(1) == [ev.Tell("killing rank 0,2: still running at timeouts.stop", True), *END]
+    assert gang.send(ev.Settled) == [ev.Finish("stopped", 143)]
+
+
+def test_a_full_disk_during_a_stop_is_told():
+    gang = Gang()
+    gang.stop()
+    gang.send(ev.Failed, FULL_DISK)
+    gang.each(ev.Exited, None)
+    told, finish = gang.send(ev.Settled)
+    assert FULL_DISK.message in told.text and finish.state == "stopped"
+
+
+def test_a_second_interrupt_ends_at_once():
+    gang = Gang()
+    gang.stop(130)
+    assert gang.stop(130, at_once=True) == [ev.Finish("stopped", 130)]
+
+
+def test_a_stop_during_back_off_or_start_up():
+    waiting, starting = Gang(retry={"max": 1}), Gang(retry={"max": 1})
+    waiting.crash(), starting.crash(), starting.wait(1)
+    assert waiting.stop() == [ev.Finish("stopped", 143)]
+    assert starting.machine.state is State.STARTING
+    assert (starting.stop(), starting.settle()) == (END, ev.Finish("stopped", 143))
+
+
+def test_a_stop_while_stacks_are_taken():
+    gang = Gang(timeouts={"start": 5})
+    assert gang.hangs_after(5)
+    assert (gang.stop(), gang.settle()) == (END, ev.Finish("stopped", 143))
+
+
+@pytest.mark.parametrize(("restarts", "state"), [(0, "failed"), (1, "stopped")])
+def test_a_stop_after_a_failure_only_cancels_the_restart(restarts, state):
+    gang = Gang(retry={"max": restarts})
+    gang.fail()
+    assert (gang.stop(), gang.wait(1), gang.settle().state) == ([], END, state)
+
+
+def test_a_stop_after_the_last_rank_has_left_spoils_nothing():
+    gang = Gang()
+    gang.each(ev.Exited, None)
+    assert (gang.stop(), gang.settle().state) == ([], "succeeded")
+
+
+def test_a_script_that_ignores_its_checkpoint_is_warned_and_pushes_nothing_out():
+    gang = Gang(from_step=50)
+    [warning] = gang.each(ev.Stepped, 1)
+    assert "start again at 1" in warning.text
+    assert gang.send(ev.CheckpointArrived, 0, 10)[-1] == ev.Commit(10, set_aside=True)
+    assert gang.send(ev.CheckpointArrived, 0, 20) == [ev.Commit(20, set_aside=True)]
+    assert gang.send(ev.CheckpointArrived, 0, 60) == [ev.Commit(60)]
+
+
+def test_a_checkpoint_that_not_all_ranks_saved_is_told():
+    gang = Gang(checkpoints={"ranks": "all"})
+    assert gang.each(ev.CheckpointArrived, 5) == [ev.Commit(5)]
+    assert gang.send(ev.CheckpointArrived, 0, 9) == gang.send(ev.CheckpointArrived, 0, 9) == []
+    gang.each(ev.Exited, None)
+    assert "not every rank saved step 9" in gang.send(ev.Settled)[0].text
+
+
+def test_an_explicit_step_limit_names_the_frozen_rank_whatever_is_printed():
+    gang = Gang(timeouts={"step": 20})
+    gang.steps(5, 1)
+    gang.wait(15)
+    gang.each(ev.Printed)
+    assert gang.hangs_after(5)
+    assert gang.send(ev.StacksTaken, {1: ["inner", "outer"]}, [1]) == END
+    failure = gang.settle().cause.failure
+    assert (failure.kind, failure.rank, failure.traceback) == ("hang", 1, "outer\ninner\n")
+    assert failure.message == "hang: no step for 20 s (timeouts.step); its process is suspended"
+
+
+def test_a_hang_is_declared_even_if_no_stacks_come():
+    gang = Gang(timeouts={"start": 30})
+    assert gang.hangs_after(30) and gang.wait(8) == END
+    assert "no first step within 30 s (timeouts.start)" in gang.settle().cause.failure.message
+
+
+@pytest.mark.parametrize(
+    ("count", "every", "limit"),
+    [(10, 1, 300), (10, 100, 1000), (1, 1, 900), (1, 3000, 30000), (5, 3000, 30000)],
+    ids=["quick steps", "slow steps", "a second compilation", "a first rare report", "rare reports"],
+)
+def test_the_automatic_step_limit(count, every, limit):
+    gang = Gang()
+    gang.steps(count, every)
+    assert gang.hangs_after(limit)
+
+
+def test_a_pause_of_a_minute_is_no_hang_and_lengthens_the_limit():
+    gang = Gang()
+    gang.steps(10, 0.1)
+    assert gang.wait(60) == gang.each(ev.Stepped, 11) == []
+    assert gang.hangs_after(600)
+
+
+def test_one_rank_s_validation_excuses_the_peers_that_wait_for_it():
+    gang = Gang(recipe="digits")
+    gang.steps(10, 1)
+    for _ in range(10):
+        gang.send(ev.EnteredPhase, 0, "validating")
+        assert gang.wait(200) == []
+    assert gang.hangs_after(100)
+
+
+def test_a_script_that_prints_is_alive_for_the_automatic_limit():
+    gang = Gang()
+    gang.steps(10, 1)
+    for _ in range(10):
+        assert gang.wait(200) == gang.send(ev.Printed, 0) == []
+    assert gang.hangs_after(300)
+
+
+def test_a_script_that_never_showed_a_step_is_left_alone():
+    assert Gang().wait(1e7) == []
+    assert Gang(recipe="digits").hangs_after(900)
+    assert Gang(timeouts={"step": 5}).hangs_after(900)
+
+
+def test_a_script_may_prepare_for_long_before_it_connects():
+    gang = Gang()
+    gang.wait(5000)
+    gang.each(ev.EnteredPhase, "connecting")
+    assert gang.hangs_after(900)
+
+
+def test_a_silent_rank_is_watched_once_the_reporting_one_has_finished():
+    gang = Gang(timeouts={"step": 20})
+    for step in range(10):
+        assert gang.send(ev.Stepped, 0, step) == gang.wait(15) == []
+    gang.send(ev.AtBarrier, 0, True)
+    assert gang.hangs_after(20)
+
+
+@pytest.mark.parametrize(
+    ("fields", "digests", "state", "replicas"),
+    [
+        ({}, ["ax", "ax"], "succeeded", "identical"),
+        ({}, ["ax", "bx"], "succeeded", "diverged"),
+        ({"recipe": "digits", "retry": {"max": 3}}, ["ax", "bx"], "failed", "diverged"),
+        ({}, ["ax", "by"], "succeeded", "unchecked"),
+        ({}, ["ax"], "succeeded", "unchecked"),
+        ({"check_replicas": False}, ["ax", "bx"], "succeeded", "unchecked"),
+    ],
+)
+def test_replicas(fields, digests, state, replicas):
+    gang = Gang(**fields)
+    for rank, (digest, basis) in enumerate(digests):
+        gang.send(ev.Digested, rank, digest, basis)
+    gang.each(ev.Exited, None)
+    *told, finish = gang.send(ev.Settled)
+    assert (finish.state, finish.replicas) == (state, replicas)
+    assert ["DIVERGED" in t.text for t in told] == [True] * ((state, replicas) == ("succeeded", "diverged"))
+
+
+def test_ranks_that_were_cut_short_have_not_diverged():
+    stopped, failed = Gang(), Gang(recipe="digits", retry={"max": 1})
+    stopped.stop()
+    for gang in (stopped, failed):
+        gang.send(ev.Digested, 0, "a", "x")
+        gang.send(ev.Digested, 1, "b", "x")
+    stopped.each(ev.Exited, None)
+    assert stopped.send(ev.Settled) == [ev.Finish("stopped", 143)]
+    assert isinstance(failed.crash(blame=Blame.VICTIM), ev.Restart)
+
+
+@pytest.mark.parametrize(("size", "joins", "warnings"), [(2, False, 1), (2, True, 0), (1, False, 0)])
+def test_ranks_that_each_train_alone_are_warned_once(size, joins, warnings):
+    gang = Gang(size)
+    if joins:
+        gang.each(ev.Joined)
+    gang.each(ev.MadeOptimizer)
+    told = gang.each(ev.Stepped, 1) + gang.each(ev.Stepped, 2)
+    assert ["believes that it is rank 0" in action.text for action in told] == [True] * warnings
