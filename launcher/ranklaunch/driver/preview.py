@@ -18,7 +18,9 @@ from ranklaunch.node import cards as node_cards
 from ranklaunch.plan import binding, cards, placement
 from ranklaunch.plan.binding import Node, Plan
 from ranklaunch.plan.ranktable import Server
-from ranklaunch.spec.model import Device, JobSpec
+from ranklaunch.spec.model import MAX_RANKS, Device, JobSpec
+
+_CARD_KINDS: tuple[tuple[Device, str], ...] = (("ascend", "NPU"), ("gpu", "GPU"))
 
 
 def preview(spec: JobSpec, target: Target, tell: Callable[[str], None]) -> Plan:
@@ -42,9 +44,13 @@ def _without_ray(spec: JobSpec, tell: Callable[[str], None]) -> Plan:
     """This machine is the first node. What it cannot know of other nodes, or of absent cards, is marked."""
     env = dict(os.environ) | spec.env
     found = {"ascend": node_cards.ascend_cards(env), "gpu": node_cards.gpu_cards(env), "cpu": []}
-    here = placement.Offer(
-        "", socket.gethostname(), "127.0.0.1", {"NPU": len(found["ascend"]), "GPU": len(found["gpu"])}
-    )
+    host = socket.gethostname()
+    visible = {  # as Ray counts them: a mask can hide every card
+        resource: len(cards.inventory(host, kind, found[kind], 0, env.get(cards.MASK_VARIABLE[kind])).cards)
+        for kind, resource in _CARD_KINDS
+        if found[kind]
+    }
+    here = placement.Offer("", host, "127.0.0.1", visible)
     path = tables.table_file(spec, env)
     table = tables.read_table(path) if path else None
     if table:
@@ -60,19 +66,23 @@ def _without_ray(spec: JobSpec, tell: Callable[[str], None]) -> Plan:
         host = f"<node {index}>" if index else here.host
         address = f"<address of node {index}>" if len(counts) > 1 else here.address
         cpus = sorted(os.sched_getaffinity(0))
-        node = Node(
-            host, address, count, cpus, env, python, os.path.dirname(python), spec.workdir, "<scratch>"
-        )
+        folder = os.path.dirname(python)
+        node = Node(host, address, count, cpus, env, python, folder, spec.workdir, "<scratch>")
         if device != "cpu":
-            node = _with_cards(
-                spec, device, node, [] if index else found[device], table.servers[index] if table else None
-            )
+            server = table.servers[index] if table else None
+            # This shell's mask does not reach other nodes.
+            mask = (spec.env if index else env).get(cards.MASK_VARIABLE[device])
+            own = [] if index else found[device]
+            inventory = cards.inventory(host, device, own, _assumed_cards(spec, count, server), mask)
+            chosen = inventory.choose(count, inventory.asked_for(spec, server), several_nodes=len(counts) > 1)
+            for warning in inventory.warnings(chosen):
+                tell(warning)
+            node = replace(node, cards={entry: inventory.cards[entry] for entry in chosen})
         if device == "ascend" and not table and spec.ascend.rank_table == "auto":
-            node = _with_addresses(
-                spec,
-                node,
-                is_known=not index and (bool(found[device]) or os.path.exists(spec.ascend.hccn_conf)),
-            )
+            is_known = not index and (bool(found[device]) or os.path.exists(spec.ascend.hccn_conf))
+            if not index and not is_known:
+                tell(f"{spec.ascend.hccn_conf} does not exist, so the cards' addresses are left open")
+            node = _with_addresses(spec, node, is_known)
         nodes.append(node)
     if device != "cpu" and not found[device]:
         tell(f"this machine has no {device} card, so the cards shown are assumed")
@@ -82,14 +92,9 @@ def _without_ray(spec: JobSpec, tell: Callable[[str], None]) -> Plan:
     return plan
 
 
-def _with_cards(
-    spec: JobSpec, device: Device, node: Node, found: list[node_cards.Card], server: Server | None
-) -> Node:
+def _assumed_cards(spec: JobSpec, ranks: int, server: Server | None) -> int:
     named = [entry.device_id for entry in server.devices] if server else spec.resources.devices or []
-    assumed = max([node.ranks, *(card + 1 for card in named)])
-    inventory = cards.inventory(node.host, device, found, assumed, node.env.get(cards.MASK_VARIABLE[device]))
-    chosen = inventory.choose(node.ranks, inventory.asked_for(spec, server))
-    return replace(node, cards={entry: inventory.cards[entry] for entry in chosen})
+    return min(max([ranks, *(card + 1 for card in named)]), MAX_RANKS)
 
 
 def _with_addresses(spec: JobSpec, node: Node, is_known: bool) -> Node:

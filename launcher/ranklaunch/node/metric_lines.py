@@ -5,26 +5,32 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 Point = tuple[int, dict[str, float]]
 
 _LONGEST_LINE = 2000
-_NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|\.\d+|nan\b|inf(?:inity)?\b)"
-_IS = r"\s*(?:[:=]|\sis\b)\s*"
-_POSITION = r"\s*[:=]?\s*[\[(]?\s*(\d{1,15})(?![\d.]\d)(?:\s*/\s*(\d{1,15}))?"
-_HELD_OUT = r"\b(?:val|valid|validation|eval|test)"
+# These patterns read lines whose white space has been squeezed, so none of them backtracks far.
+_NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan\b|inf(?:inity)?\b)"
+_IS = r"(?: ?[:=]| is\b) ?"
+_POSITION = r" ?[:=]? ?[\[(]? ?(\d{1,15})(?!\.?\d)(?: ?/ ?(\d{1,15}))?"
+_HELD_OUT = r"(?:val|valid|validation|eval|evaluation|test)"
 _KEYWORDS = ("loss", "step", "epoch")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_FRAMEWORK_LINE = re.compile(r"\[(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)\] [A-Z_]+\(")
+_NOT_PROGRESS = re.compile(r"^\[(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)\] [A-Z_]+\(|\bNamespace\(")
 _EPOCH = re.compile(r"\bepoch" + _POSITION, re.I)
-_STEP = re.compile(r"(?<!per )\b(?:global_step|step|iter|iteration|batch)" + _POSITION, re.I)
-_HELD_OUT_LINE = re.compile(_HELD_OUT + r"\b.*?\b(?:epoch|step|iter|batch)\b", re.I)
+_GLOBAL_STEP = re.compile(r"\bglobal[_ ]step" + _POSITION, re.I)
+_STEP = re.compile(r"(?<!per )\b(?:step|iter|iteration)" + _POSITION, re.I)
+_BATCH = re.compile(r"(?<!per )\bbatch" + _POSITION, re.I)
+_HELD_OUT_WORD = re.compile(rf"(?<![\w/.-]){_HELD_OUT}(?![\w/.-]| loss)", re.I)  # not part of a path
 _VALUE = re.compile(
-    rf"({_HELD_OUT}[ _/])?\b(\w*loss|loss_\w+|lr|batch_cost|reader_cost|ips)"
-    rf"{_IS}(?:loss:)?[\[(]?\s*({_NUMBER})",
+    rf"\b(?:({_HELD_OUT})[ _/]|train(?:ing)?[ _/])?(\w*loss|loss_\w+|lr|batch_cost|reader_cost|ips)"
+    rf"{_IS}(?:loss:)?[\[(]? ?({_NUMBER})",
     re.I,
 )
-_TIME = re.compile(rf"(per step|one step cost|epoch) time{_IS}({_NUMBER})\s*(ms|s)\b", re.I)
+_LOSS_SETTING = re.compile(r"^(?:lambda|weight|use)_|_(?:scale|weight|type|factor|coef)(?:_|$)", re.I)
+_TIME = re.compile(rf"(per[ _]step|one step cost|epoch)[ _]time{_IS}({_NUMBER}) ?(ms|s)\b", re.I)
+_COUNTS_ON = -1  # as an epoch's length: the script's steps already count on across epochs
 
 
 class StepCounter:
@@ -34,31 +40,51 @@ class StepCounter:
         """What an earlier attempt learnt lets a script that resumes in epoch 3 count from there."""
         self.first_epoch = first_epoch
         self.epoch_length = epoch_length
-        self._starts: dict[int, int] = {}
-        self._epoch = 0
+        self._starts: dict[int | None, int] = {}
+        self._start = 0  # of the newest epoch
         self._position = 0
+        self._reach = 0  # how many steps of one epoch the log has shown
+        self._from_zero = False
+        self._saved_reach = 0
 
-    def step(self, epoch: int | None, position: int, length: int | None = None) -> int:
+    def step(self, epoch: int, position: int) -> int:
+        """For ModelCheckpoint's file names, which count from 1 whatever the log does, and come late."""
+        self._saved_reach = max(self._saved_reach, position)
+        if self.epoch_length != _COUNTS_ON:
+            self.epoch_length = max(self.epoch_length, position)
+        return max(0, epoch - 1) * max(self.epoch_length, self._saved_reach) + position
+
+    def logged(self, epoch: int | None, position: int, length: int | None = None) -> int:
+        """For a line of the log."""
+        self._from_zero |= position == 0
+        reach = position + self._from_zero
         if epoch is None:
-            restarted = position < self._position
-            epoch = self._epoch + restarted if self._starts else self.first_epoch or 0
-        if self.first_epoch is None:
-            self.first_epoch = min(epoch, 1)
-        if epoch not in self._starts:
-            self._starts[epoch] = self._start_of(epoch, position, length)
-            self._epoch = epoch
-        start = self._starts[epoch]
-        if epoch == self._epoch:
-            self._position = position
-        if start or epoch == self.first_epoch:  # else the script counts on by itself
-            self.epoch_length = max(self.epoch_length, length or 0, position)
-        return start + position
+            if position < self._position:
+                self._start += length or self._reach
+            self._starts[None] = self._start
+        else:
+            if self.first_epoch is None:
+                self.first_epoch = min(epoch, 1)
+            if epoch not in self._starts:
+                self._start = self._starts[epoch] = self._start_of(epoch - self.first_epoch, reach, length)
+            if self.epoch_length != _COUNTS_ON:
+                self.epoch_length = max(self.epoch_length, length or reach)
+        self._position, self._reach = position, max(self._reach, reach)
+        return self._starts[epoch] + position
 
-    def _start_of(self, epoch: int, position: int, length: int | None) -> int:
-        epochs_before = max(0, epoch - (self.first_epoch or 0))
-        known_length = length or self.epoch_length
-        counts_on_by_itself = position > self.epoch_length > 0 and not self._starts.get(self._epoch)
-        return 0 if counts_on_by_itself else epochs_before * known_length
+    def _start_of(self, epochs_before: int, reach: int, length: int | None) -> int:
+        if epochs_before <= 0:
+            return 0
+        if self._starts:
+            counts_on = not self._start and reach > self._reach
+        else:
+            counts_on = self.epoch_length == _COUNTS_ON or (not length and reach > self.epoch_length > 0)
+        if counts_on:
+            self.epoch_length = _COUNTS_ON
+            return 0
+        if self.epoch_length == _COUNTS_ON:  # a sparse log only looked so
+            self.epoch_length = self._reach
+        return max(epochs_before * (length or self.epoch_length), self._start + self._position)
 
 
 class MetricLines:
@@ -69,6 +95,9 @@ class MetricLines:
         self._epoch: int | None = None
         self._step = 0
         self._has_steps = False
+        self._counts_epochs = False
+        self._names_at_step: set[str] = set()
+        self._doubted = _Line()  # lone "epoch: 90" lines: settings, unless a loss follows at once
 
     def follow(self, step: int) -> None:
         """Take a step that the script reported itself, for lines that name none."""
@@ -76,68 +105,116 @@ class MetricLines:
 
     def read(self, text: str) -> Iterator[Point]:
         if not self._patterns and not self._may_be_common(text):
+            if text:
+                self._doubted = _Line()
             return
         for line in _COLOUR.sub("", text).splitlines():
-            line = line[:_LONGEST_LINE]
-            common = self._common(line) if self._may_be_common(line) else None
-            own = self._own_patterns(line, has_step=common is not None)
-            if common is not None or own is not None:
-                yield self._step, (common or {}) | (own or {})
+            if len(line) > _LONGEST_LINE:
+                line = line[:_LONGEST_LINE].rstrip("0123456789.eE+-")  # half a number is a wrong one
+            doubted, self._doubted = self._doubted, _Line()
+            found = self._common(" ".join(line.split()), doubted) if self._may_be_common(line) else _Line()
+            self._add_own(line, found)
+            if found.epoch is not None:
+                self._epoch = found.epoch
+            if found.position is not None and found.is_global:
+                self.follow(found.position)
+            elif found.position is not None:
+                self.follow(self.counter.logged(self._epoch, found.position, found.length))
+            elif not found.values:
+                continue
+            elif not self._has_steps:
+                self._count(found)
+            yield self._step, found.values
 
     def _may_be_common(self, text: str) -> bool:
         return self._common_lines and any(map(text.lower().__contains__, _KEYWORDS))
 
-    def _common(self, line: str) -> dict[str, float] | None:
-        if _FRAMEWORK_LINE.match(line):
-            return None
-        epoch, step = _EPOCH.search(line), _STEP.search(line)
-        held_out = _HELD_OUT_LINE.search(line) is not None
-        values = {_name(match, held_out): float(match[3]) for match in _VALUE.finditer(line)}
-        has_loss = any("loss" in name.lower() and name != "loss_scale" for name in values)
-        if not has_loss or not (epoch or step or _VALUE.fullmatch(line.strip())):
-            values = {}
-        if held_out:
-            return values or None
-        times = _times(line)
-        if epoch and (values or _EPOCH.fullmatch(line.strip(" ]"))):
-            self._epoch = int(epoch[1])
-        if step and (values or times or _STEP.fullmatch(line.strip(" ]"))):
-            self.follow(self.counter.step(self._epoch, int(step[1]), int(step[2]) if step[2] else None))
-        elif not values and not times:
-            return None
-        elif not self._has_steps:
-            self._count(int(epoch[1]) if epoch else None, advance="loss" in values or "one step" in line)
-        return values | times
+    def _common(self, line: str, doubted: _Line) -> _Line:
+        if _NOT_PROGRESS.search(line):
+            return _Line()
+        epoch = _EPOCH.search(line)
+        step = _GLOBAL_STEP.search(line) or _STEP.search(line) or _BATCH.search(line)
+        held_out = word.start() if (word := _HELD_OUT_WORD.search(line)) else len(line)
+        found = _Line()
+        if epoch and epoch.start() < held_out:
+            found.epoch = int(epoch[1])
+        if step and step.start() < held_out:
+            found.position, found.length = int(step[1]), int(step[2] or 0) or None
+            found.is_global = step.re is _GLOBAL_STEP
+        values = {_name(match, match.start() > held_out): float(match[3]) for match in _VALUE.finditer(line)}
+        losses = [name for name in values if "loss" in name.lower() and not _LOSS_SETTING.search(name)]
+        if losses and (epoch or step or self._is_lone_loss(line, losses[0], doubted)):
+            found.values = values
+        if held_out == len(line):
+            found.values |= _times(line)
+        if found.values:
+            return found.after(doubted)
+        rest = line.strip(" ]):=-*")
+        is_heading = ":" not in rest and "=" not in rest
+        if epoch and _EPOCH.fullmatch(rest):
+            is_sure = epoch[2] or is_heading or int(epoch[1]) in (0, 1, (self._epoch or 0) + 1)
+        elif step and step.re.fullmatch(rest):
+            goes_on = self._has_steps or int(step[1]) <= 1 or (doubted.position or 1e15) < int(step[1])
+            is_sure = step[2] or is_heading or (goes_on and step.re is not _BATCH)
+        else:
+            return _Line()
+        if is_sure:
+            return found.after(doubted)
+        self._doubted = found.after(doubted)
+        return _Line()
 
-    def _own_patterns(self, line: str, has_step: bool) -> dict[str, float] | None:
+    def _is_lone_loss(self, line: str, name: str, doubted: _Line) -> bool:
+        # Before training begins, "aux_loss: 0.4" is a line of an option dump.
+        has_begun = self._step or self._has_steps or self._epoch is not None or doubted.position is not None
+        return bool(_VALUE.fullmatch(line) and (has_begun or "_" not in name))
+
+    def _add_own(self, line: str, found: _Line) -> None:
+        """What the user's patterns say wins."""
         numbers: dict[str, float] = {}
         for pattern in self._patterns:
             for name, text in match.groupdict().items() if (match := pattern.search(line)) else ():
                 with contextlib.suppress(ValueError, AttributeError):
-                    numbers[name.replace("__", "/")] = float(text.strip(",;[]()%"))
-        if not numbers:
-            return None
+                    numbers[name.replace("__", "/")] = float(text.lstrip("[(").rstrip(",;.])%"))
         epoch, step = (_whole(numbers.pop(name, -1)) for name in ("epoch", "step"))
-        if step is not None and not has_step:
-            self.follow(self.counter.step(epoch, step))
-        elif not self._has_steps and not has_step:
-            self._count(epoch, advance=self._epoch is None)
-        return numbers
+        if epoch is not None:
+            found.epoch = epoch
+        if step is not None and step != found.position:
+            found.position, found.length, found.is_global = step, None, False
+        found.values |= numbers
 
-    def _count(self, epoch: int | None, advance: bool) -> None:
+    def _count(self, found: _Line) -> None:
         """Without steps in the log, the epoch or else the number of reports stands in."""
-        self._step = self._step + advance if epoch is None else epoch
+        if found.epoch is not None:
+            self._step, self._counts_epochs = found.epoch, True
+        elif not self._counts_epochs and (not self._step or self._names_at_step & found.values.keys()):
+            self._step += 1
+            self._names_at_step.clear()
+        self._names_at_step.update(found.values)
+
+
+@dataclass
+class _Line:
+    epoch: int | None = None
+    position: int | None = None
+    length: int | None = None
+    is_global: bool = False
+    values: dict[str, float] = field(default_factory=dict)
+
+    def after(self, earlier: _Line) -> _Line:
+        """With the epoch and position of the lines just before, where it names none."""
+        source = earlier if self.position is None and self.epoch is None else self
+        return replace(source, epoch=earlier.epoch if self.epoch is None else self.epoch, values=self.values)
 
 
 def _name(match: re.Match[str], held_out: bool) -> str:
     name = match[2].lower() if match[2].lower() in ("loss", "lr") else match[2]
-    return f"val/{name}" if held_out or match[1] else name
+    return f"val/{name}" if (held_out and name != "lr") or match[1] else name
 
 
 def _times(line: str) -> dict[str, float]:
     return {
         "epoch_time_ms" if what.lower() == "epoch" else "step_time_ms": float(number)
-        * (1000 if unit == "s" else 1)
+        * (1000 if unit.lower() == "s" else 1)
         for what, number, unit in _TIME.findall(line)
     }
 

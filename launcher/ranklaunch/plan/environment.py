@@ -19,6 +19,8 @@ _STALE_NAMES = {
     *("MS_ROLE", "MS_NODE_ID", "MS_WORKER_NUM", "MS_SERVER_NUM", "MS_WORKER_IP", "MS_SIMULATION_LEVEL"),
     *("RANK_TABLE_FILE", "RANK_TABLE_FILE_V_1_0", "MINDSPORE_HCCL_CONFIG_PATH", "HELP_CLUSTER"),
     *("ASCEND_DEVICE_ID", "PADDLE_MASTER", "LAUNCH_CHECKPOINT", "RAY_AUTH_TOKEN"),
+    *("PADDLE_NNODES", "PADDLE_RANK_IN_NODE", "PADDLE_CURRENT_ENDPOINT"),
+    *("FLAGS_selected_gpus", "FLAGS_selected_npus"),
 }
 # MindSpore's own limits end a job whose rank merely lags 30 s. The launcher notices deaths and hangs.
 _A_WEEK = "604800"
@@ -132,7 +134,11 @@ def _launch(
 ) -> Launch:
     base = scrubbed(node.env)
     added = {name: base.get(name, value) for name, value in {"PYTHONUNBUFFERED": "1", **defaults}.items()}
-    added |= spec.env | values | {protocol.CHANNEL_VARIABLE: f"{node.scratch}/{role}"}
+    for name, value in spec.env.items():
+        # `setup` starts from `env`. What it adds to a search path, such as CANN's libraries, must stay.
+        is_extended = name.endswith("PATH") and f":{value}:" in f":{base.get(name, '')}:"
+        added[name] = base.get(name, value) if is_extended else value
+    added |= values | {protocol.CHANNEL_VARIABLE: f"{node.scratch}/{role}"}
     for name, first in (("PATH", node.python_folder), ("PYTHONPATH", f"{node.scratch}/lib")):
         rest = added.get(name) or base.get(name) or (os.defpath if name == "PATH" else "")
         added[name] = f"{first}:{rest}" if rest else first

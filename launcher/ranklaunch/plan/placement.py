@@ -44,7 +44,8 @@ def choose_device(spec: JobSpec, offers: Sequence[Offer], table: RankTable | Non
         return "ascend", "Ascend cards were found"
     if any(offer.resources.get("GPU") for offer in offers):
         return "gpu", "GPUs were found, and no Ascend card"
-    return "cpu", "no Ascend card or GPU was found"
+    unused = ", so resources.devices chooses nothing" if spec.resources.devices else ""
+    return "cpu", f"no Ascend card or GPU was found{unused}"
 
 
 def ranks_by_node(spec: JobSpec, table: RankTable | None, default_nodes: int) -> list[int]:

@@ -5,11 +5,17 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 _PLACEHOLDER = re.compile(r"\$\{((?:params|inputs|checkpoint)\.[^}]*)\}")
-_SHELL_TOKEN = re.compile(_PLACEHOLDER.pattern + r"|\$\(|.", re.S)
+_HERE_DOCUMENT = re.compile(r"<<(?P<dash>-?)[ \t]*(?P<quote>['\"\\]?)(?P<end>[\w.-]+)(?P=quote)?")
+_TOKEN = re.compile(rf"{_PLACEHOLDER.pattern}|<<<|{_HERE_DOCUMENT.pattern}|\\.|\$[$('{{]|.", re.S)
+_LITERAL_TOKEN = re.compile(rf"{_PLACEHOLDER.pattern}|.", re.S)
+_ESCAPING_TOKEN = re.compile(rf"{_PLACEHOLDER.pattern}|\\.|.", re.S)
+_CLOSERS = {"'": "'", "$'": "'", '"': '"', "`": "`", "(": ")", "$(": ")", "${": "}"}
+# After these, the shell would read inlined text as part of a name or of a brace expansion.
+_ABSORBS_TEXT = re.compile(r"([$~]\w*|(?<!\$)\{[^\s}]*)\Z")
 
 
 class Command(NamedTuple):
@@ -17,40 +23,104 @@ class Command(NamedTuple):
     variables: dict[str, str]  # values that a shell command refers to
 
 
+class _Slot(NamedTuple):
+    name: str
+    context: str  # the innermost open quote or bracket
+    before_redirection: bool
+
+
 def placeholders(run: str | list[str]) -> list[str]:
-    return [name for part in ([run] if isinstance(run, str) else run) for name in _PLACEHOLDER.findall(part)]
+    if isinstance(run, str):
+        return [piece.name for piece in _pieces(run) if isinstance(piece, _Slot)]
+    return [name for word in run for name in _PLACEHOLDER.findall(word)]
 
 
 def build_command(run: str | list[str], values: Mapping[str, object]) -> Command:
-    texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in values.items()}
+    texts = {
+        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for name, value in values.items()
+    }
     if isinstance(run, list):
         return Command([_PLACEHOLDER.sub(lambda match: texts[match[1]], word) for word in run], {})
-    return _shell_command(run, texts)
+    return _shell_command(run, texts) if placeholders(run) else Command(["bash", "-c", run], {})
 
 
 def _shell_command(run: str, texts: Mapping[str, str]) -> Command:
     """Awkward values travel in variables, so that the shell never reads them as code."""
     variables: dict[str, str] = {}
     script = ""
-    contexts = [""]  # the open quotes, brackets and comments, innermost last
-    escaped = False
-    for match in _SHELL_TOKEN.finditer(run):
-        token, context = match[0], contexts[-1]
-        if match[1] is not None:
-            token = texts[match[1]]
-            if shlex.quote(token) != token:
-                name = f"LAUNCH_ARGUMENT_{len(variables)}"
-                variables[name] = token
-                token = {'"': "${%s}", "'": "'\"${%s}\"'"}.get(context, '"${%s}"') % name
-        elif escaped:
-            pass
-        elif token == {"(": ")", "#": "\n"}.get(context, context):
-            contexts.pop()
-        elif context not in ("'", "#"):
-            if token == "$(" or (token == "(" and context != '"'):
-                contexts.append("(")
-            elif context != '"' and (token in "'\"" or (token == "#" and not script[-1:].strip())):
-                contexts.append(token)
-        escaped = not escaped and match[0] == "\\" and context not in ("'", "#")
-        script += token
+    for piece in _pieces(run):
+        if isinstance(piece, str):
+            script += piece
+            continue
+        text = texts[piece.name]
+        has_plain_place = piece.context in ("", '"', "'", "(", "$(") and not piece.before_redirection
+        if shlex.quote(text) == text and has_plain_place and not _ABSORBS_TEXT.search(script):
+            script += text
+        else:
+            name = f"LAUNCH_ARGUMENT_{len(variables)}"
+            variables[name] = text
+            script += _reference(name, piece.context)
     return Command(["bash", "-c", script], variables)
+
+
+def _reference(name: str, context: str) -> str:
+    if context in ("'", "$'"):
+        return f'\'"${name}"{context}'
+    # The second form is one word both inside and outside double quotes.
+    return f'"${name}"' if not context else f'${{{name}+"${name}"}}'
+
+
+def _pieces(run: str, outermost: str = "") -> Iterator[str | _Slot]:
+    """The script's text and its placeholders. One that is escaped or in a comment is only text."""
+    contexts = [outermost]
+    here_documents: list[re.Match[str]] = []
+    position, previous = 0, "\n"
+    while position < len(run):
+        context = contexts[-1]
+        match = {"'": _LITERAL_TOKEN, "$'": _ESCAPING_TOKEN}.get(context, _TOKEN).match(run, position)
+        assert match is not None
+        token, position = match[0], match.end()
+        if match[1] is not None:
+            previous = token
+            yield _Slot(match[1], context, run.startswith(("<", ">"), position))
+            continue
+        is_code = context in ("", "(", "$(", "`")
+        is_quoted = next(outer for outer in reversed(contexts) if outer != "${") in ('"', "<<")
+        if token == _CLOSERS.get(context):
+            contexts.pop()
+        elif context in ("'", "$'"):
+            pass
+        elif (
+            token in ("$(", "${", "`")
+            or (token == '"' and context != "<<")
+            or (token in ("'", "$'") and not is_quoted)
+            or (token == "(" and is_code)
+        ):
+            contexts.append(token)
+        elif is_code and token == "#" and previous in (" ", "\t", "\n", ";", "&", "|", "("):
+            token += run[position:].partition("\n")[0]
+            position = match.start() + len(token)
+        elif is_code and match["end"] and _last_line(match, run, position):
+            here_documents.append(match)
+            token = f"<<{match['dash']}{match['end']}"  # unquoted, or no variable could reach its text
+        yield token
+        previous = token
+        while is_code and token == "\n" and here_documents:
+            opening = here_documents.pop(0)
+            if last := _last_line(opening, run, position):
+                yield from _here_text(run[position : last.start()], is_literal=bool(opening["quote"]))
+                yield last[0]
+                position = last.end()
+
+
+def _last_line(opening: re.Match[str], run: str, position: int) -> re.Match[str] | None:
+    indent = r"\t*" if opening["dash"] else ""
+    return re.compile(rf"^{indent}{re.escape(opening['end'])}$\n?", re.M).search(run, position)
+
+
+def _here_text(text: str, is_literal: bool) -> Iterator[str | _Slot]:
+    if is_literal:
+        special = re.compile(_PLACEHOLDER.pattern + r"|[\\$`]")
+        text = special.sub(lambda match: match[0] if match[1] else "\\" + match[0], text)
+    return _pieces(text, "<<")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -15,9 +16,26 @@ FieldPath = tuple[str | int, ...]
 MAX_VALUES = 100_000  # aliases can make a small file stand for a huge one
 MAX_DEPTH = 32
 _TEXT_FIELDS = {"name", "workdir", "recipe", "run", "setup", "python", "env", "outputs", "metrics"}
+_NEVER_LISTS = {"name", "workdir", "recipe", "setup", "python"}
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_LOOKALIKES = {
+    "\u00a0": "a no-break space",
+    "\u3000": "a full-width space",
+    "\uff1a": "a full-width colon",
+    "\uff0c": "a full-width comma",
+}
 _NULLS = ("", "~", "null", "Null", "NULL")
 _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?|[-+]?\.(inf|nan)", re.I | re.A)
 _INT = re.compile(r"[-+]?\d+(_\d+)*", re.A)
+
+
+_Entry = tuple[yaml.Node, yaml.Node]
+
+
+class _Loader(yaml.SafeLoader):
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        """Types depend on the field, so a node has a tag only if the text gives it one."""
+        return ""
 
 
 class Document:
@@ -25,11 +43,14 @@ class Document:
         self._source = source
         self._places: dict[FieldPath, str] = {(): f"{source}:1"}
         self._overridden: dict[yaml.Node, str] = {}
+        self._typed: dict[yaml.Node, str] = {}  # what followed the = of each override
         self._values = 0
         root = self._parse(text)
         for override in overrides:
             self._override(root, override)
-        self._params_are_text = any(key.value == "run" and not _is_null(node) for key, node in root.value)
+        self._params_are_text = any(
+            key.value == "run" and not _is_null(node) for key, node in self._entries(root, (), None)
+        )
         self.data: dict[str, Any] = self._value(root, (), None)
 
     def place(self, path: FieldPath) -> str:
@@ -40,15 +61,13 @@ class Document:
 
     def _parse(self, text: str) -> yaml.MappingNode:
         try:
-            root = yaml.compose(text, Loader=yaml.SafeLoader)
+            root = yaml.compose(text, Loader=_Loader)
         except yaml.MarkedYAMLError as error:
-            mark = error.problem_mark or error.context_mark
-            line = mark.line + 1 if mark else 1
-            problem = ": ".join(filter(None, [error.context, error.problem]))
-            remedy = "Check the indentation, brackets and quotes; text that holds ': ' needs quotes."
-            if "\\t" in problem:
-                remedy = "YAML allows no tabs here: use spaces."
-            raise InputError(f"{self._source}:{line}: not valid YAML ({problem}). {remedy}") from None
+            raise InputError(f"{self._source}:{_syntax_problem(error, text)}") from None
+        except yaml.reader.ReaderError as error:
+            line = text.count("\n", 0, error.position) + 1
+            problem = f"it holds the control character {error.character:#04x}"
+            raise InputError(f"{self._source}:{line}: not valid YAML ({problem}). Remove it.") from None
         except (yaml.YAMLError, RecursionError) as error:
             problem = str(error).splitlines()[0]
             raise InputError(f"{self._source}:1: not valid YAML ({problem}). Is this a job spec?") from None
@@ -63,12 +82,14 @@ class Document:
             raise InputError(f"--set {dotted}: expected FIELD=VALUE, as in --set params.lr=0.01")
         section = root
         for depth, name in enumerate(names, 1):
+            section.value = self._entries(section, tuple(names[: depth - 1]), None)
             entry = next((entry for entry in section.value if entry[0].value == name), None)
             key = entry[0] if entry else yaml.ScalarNode("", name)
             node: yaml.Node
             if depth == len(names):
                 key = yaml.ScalarNode("", name)
                 node = _override_node(names, text)
+                self._typed[node] = text
             elif entry is None or _is_null(entry[1]):
                 node = yaml.MappingNode("", [])
             elif isinstance(entry[1], yaml.MappingNode):
@@ -82,10 +103,12 @@ class Document:
                 section = node
 
     def _value(self, node: yaml.Node, path: FieldPath, override: str | None) -> Any:
-        self._values += 1
-        if self._values > MAX_VALUES or len(path) > MAX_DEPTH:
-            limits = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
-            raise InputError(f"{self.place(path)}: the spec has more than {limits}. Check its aliases.")
+        self._count(path, len(path))
+        if node in self._typed and self._is_argument(path):
+            node = yaml.ScalarNode("", self._typed[node])
+        if node.tag and node.tag.removeprefix(_STANDARD_TAG) not in ("str", "int", "float", "bool", "null"):
+            remedy = "Quote text that starts with '!'."
+            raise InputError(f"{self.place(path)}: {dotted_name(path)}: YAML tags are not read. {remedy}")
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path, override)
         if isinstance(node, yaml.SequenceNode):
@@ -97,37 +120,52 @@ class Document:
         return self._scalar(node, path)
 
     def _mapping(self, node: yaml.MappingNode, path: FieldPath, override: str | None) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for key, value in node.value:
+        fields = {}
+        for key, value in self._entries(node, path, override):
             from_override = self._overridden.get(key, override)
-            place = from_override or self._line(key)
+            self._places[(*path, key.value)] = from_override or self._line(key)
+            fields[key.value] = self._value(value, (*path, key.value), from_override)
+        return fields
+
+    def _entries(
+        self, node: yaml.MappingNode, path: FieldPath, override: str | None, depth: int = 0
+    ) -> list[_Entry]:
+        """A section's keys and values, with those that `<<` merges in."""
+        merged: dict[str, _Entry] = {}
+        own: dict[str, _Entry] = {}
+        for key, value in node.value:
+            self._count(path, depth)
+            place = self._overridden.get(key, override) or self._line(key)
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{place}: a field's name must be a word. Quote text that holds braces.")
-            field = (*path, key.value)
             if key.value == "<<":
-                bases = self._value(value, field, from_override)
-                for base in bases if isinstance(bases, list) else [bases]:
-                    if not isinstance(base, dict):
+                for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    self._count(path, depth)
+                    if not isinstance(base, yaml.MappingNode):
                         raise InputError(f"{place}: '<<' needs fields to merge, as in '<<: *common'.")
-                    merged = base | merged
+                    for entry in self._entries(base, path, override, depth + 1):
+                        merged.setdefault(entry[0].value, entry)
             elif key.value in own:
-                first = self._places[field]
-                raise InputError(
-                    f"{place}: {dotted_name(field)}: duplicate key (first at {first}). Remove one."
-                )
+                field, first = dotted_name((*path, key.value)), override or self._line(own[key.value][0])
+                raise InputError(f"{place}: {field}: duplicate key (first at {first}). Remove one.")
             else:
-                self._places[field] = place
-                own[key.value] = self._value(value, field, from_override)
-        # An empty field means its default, except among parameters, where the recipe decides.
-        return {
-            name: value for name, value in (merged | own).items() if value is not None or path == ("params",)
-        }
+                own[key.value] = key, value
+        return list((merged | own).values())
+
+    def _count(self, path: FieldPath, depth: int) -> None:
+        self._values += 1
+        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+            limits = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
+            raise InputError(f"{self.place(path)}: the spec has more than {limits}. Check its aliases.")
+
+    def _is_argument(self, path: FieldPath) -> bool:
+        """Whether the value goes to the user's program as text."""
+        sections = ("env", "run", "params") if self._params_are_text else ("env", "run")
+        return len(path) == 2 and path[0] in sections
 
     def _scalar(self, node: yaml.Node, path: FieldPath) -> Any:
         text: str = node.value
-        is_argument = self._params_are_text and path[0] == "params" and len(path) == 2
-        if not _is_plain(node) or is_argument or (path[0] in ("env", "run") and len(path) > 1):
+        if not _is_plain(node) or self._is_argument(path):
             return text
         if text in _NULLS:
             return None
@@ -149,8 +187,37 @@ def dotted_name(path: FieldPath) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
 
 
+def lookalike_remedy(text: str) -> str | None:
+    """For characters that web pages and input methods put in place of YAML's own."""
+    name = next((name for character, name in _LOOKALIKES.items() if character in text), None)
+    return name and f"It holds {name}: type a plain one."
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> str:
+    marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark] or [0]
+    lines, line = text.split("\n"), marks[0]
+    context = error.context
+    if context and marks[-1] != line:
+        context += f" that starts on line {marks[-1] + 1}"
+    problem = ": ".join(filter(None, [context, error.problem]))
+    remedy = "Check the indentation, brackets and quotes; text that holds ': ' or braces needs quotes."
+    if "\\t" in problem:
+        remedy = "YAML allows no tabs here: use spaces."
+    elif "'`'" in problem:
+        remedy = "Remove Markdown's ``` lines, and quote text that starts with `."
+    elif "alias" in problem:
+        remedy = "Quote text that starts with *."
+    else:
+        # The parser often stumbles only on the line after the culprit.
+        for suspect in (line, marks[-1], max(0, line - 1)):
+            if suspect < len(lines) and (found := lookalike_remedy(lines[suspect].partition("#")[0])):
+                line, remedy = suspect, found
+                break
+    return f"{line + 1}: not valid YAML ({problem}). {remedy}"
+
+
 def _is_plain(node: yaml.Node) -> bool:
-    return isinstance(node, yaml.ScalarNode) and node.style is None
+    return isinstance(node, yaml.ScalarNode) and node.style is None and node.tag != f"{_STANDARD_TAG}str"
 
 
 def _is_null(node: yaml.Node) -> bool:
@@ -158,11 +225,13 @@ def _is_null(node: yaml.Node) -> bool:
 
 
 def _override_node(names: list[str], text: str) -> yaml.Node:
-    """The shell has already unquoted the text, so only a list or a section is read as YAML."""
-    is_variable = names[0] == "env" and len(names) > 1
-    if text.startswith(("[", "{")) and not is_variable:
-        try:
-            return yaml.compose(text, Loader=yaml.SafeLoader) or yaml.ScalarNode("", text)
-        except (yaml.YAMLError, RecursionError):
-            pass
+    """The shell has already unquoted the text, so only a whole list, section or quotation is read as YAML."""
+    forms: tuple[str, ...] = ("[]", "{}", '""', "''")
+    if names == ["run"]:
+        forms = ("[]",)  # quotes and braces are the shell's
+    elif names[0] in _NEVER_LISTS:
+        forms = () if names == ["setup"] else ('""', "''")
+    if text[:1] + text.rstrip()[-1:] in forms:
+        with contextlib.suppress(yaml.YAMLError, RecursionError):
+            return yaml.compose(text, Loader=_Loader) or yaml.ScalarNode("", text)
     return yaml.ScalarNode("", text)

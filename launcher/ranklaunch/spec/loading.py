@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import reprlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -13,18 +14,19 @@ from pydantic import BaseModel, ValidationError
 
 from ranklaunch.errors import InputError
 from ranklaunch.spec import rules
-from ranklaunch.spec.document import Document, FieldPath, dotted_name
+from ranklaunch.spec.document import Document, FieldPath, dotted_name, lookalike_remedy
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.text import read_text
 
 
 def load_spec(path: Path, overrides: Sequence[str] = ()) -> JobSpec:
     document = Document(read_text(path), str(path), overrides)
-    document.data.setdefault("name", path.stem)
+    if document.data.get("name") is None:
+        document.data["name"] = path.stem
     try:
         spec = JobSpec.model_validate(document.data)
     except ValidationError as error:
-        raise _refusal(document, map(_explain, error.errors())) from None
+        raise _refusal(document, (_explain(each, document) for each in error.errors())) from None
     spec = _with_absolute_paths(spec, path.absolute().parent)
     if problems := list(rules.problems(spec)):
         raise _refusal(document, problems)
@@ -53,27 +55,47 @@ def _refusal(document: Document, problems: Iterable[tuple[FieldPath, str]]) -> I
     )
 
 
-def _explain(error: Any) -> tuple[FieldPath, str]:
+def _explain(error: Any, document: Document) -> tuple[FieldPath, str]:
     path: FieldPath = error["loc"]
     if error["type"] == "extra_forbidden":
-        return path, _unknown_field(path)
+        return path, _unknown_field(path, document.data.get("params"))
     if error["type"] == "missing":
         return path, "is missing. Add it."
     if error["type"] == "value_error":
         return path, f"{error['ctx']['error']}."
     if error["type"] in ("model_type", "dict_type"):
         return path, "expected fields, as in {name: value}."
+    if path[0] == "env":  # without the value, which may be a secret
+        return path, "should be text. Put it in quotes."
+    if error["type"] in ("too_short", "string_too_short"):
+        return path, "is empty. Fill it in, or remove it."
+    value = error["input"]
     expected = (
         error["msg"].replace("Input should", "should").replace("a valid", "a").replace("a int", "an int")
     )
-    return path, f"{expected}, not {error['input']!r}."
+    remedy = ""
+    if error["type"] == "list_type":
+        remedy = " Write it in square brackets."
+    elif error["type"] in ("int_type", "float_type") and isinstance(value, str) and _is_number(value):
+        remedy = " Remove the quotes."
+    return path, f"{expected}, not {reprlib.repr(value)}.{remedy}"
 
 
-def _unknown_field(path: FieldPath) -> str:
+def _is_number(text: str) -> bool:
+    return text.isascii() and text.replace(".", "", 1).isdecimal()
+
+
+def _unknown_field(path: FieldPath, params: object) -> str:
+    if remedy := lookalike_remedy(str(path[-1])):
+        return f"unknown field. {remedy}"
+    if ":" in str(path[-1]) or "=" in str(path[-1]):
+        return "unknown field. Write name: value, with a space after the colon."
     known = list(_field_paths(JobSpec))
     beside = [str(other[-1]) for other in known if other[:-1] == path[:-1]]
     name = str(path[-1]).lower()
     elsewhere = [dotted_name(other) for other in known if other[-1] == name and other[:-1] != path[:-1]]
+    if isinstance(params, dict) and path[-1] in params:
+        elsewhere.append(f"params.{path[-1]}")
     if near := elsewhere or difflib.get_close_matches(name, beside, n=1):
         return f"unknown field. Did you mean {near[0]}?"
     return f"unknown field. The fields here are {', '.join(beside)}."

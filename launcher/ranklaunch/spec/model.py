@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 MAX_RANKS = 65536
-_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "": 1}
+_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_AMOUNT = re.compile(r"(\d+(?:\.\d*)?|\.\d+) *(ms|s|m|h|d) *")
 
 
 def _seconds(value: object) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(ms|s|m|h|d|)", str(value).strip().lower())
-    if match is None or not math.isfinite(float(match[1])):
+    text, seconds = str(value).strip().lower(), math.nan
+    if text and not _AMOUNT.sub("", text):
+        seconds = sum(float(number) * _SECONDS_IN[unit] for number, unit in _AMOUNT.findall(text))
+    else:
+        with contextlib.suppress(ValueError):
+            seconds = float(text)
+    if not 0 <= seconds < math.inf:
         raise ValueError(f"expected a duration such as 30s, 10m or 2h, not {value!r}")
-    return float(match[1]) * _SECONDS_IN[match[2]]
+    return seconds
 
 
 def _limit(value: object) -> float:
@@ -53,7 +60,7 @@ def _inside_working_folder(pattern: str) -> str:
 def _metric_pattern(pattern: str) -> str:
     try:
         groups = re.compile(pattern).groupindex
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"not a regular expression: {error}") from None
     if not groups:
         raise ValueError(r"needs a named group for each metric, as in 'acc=(?P<acc>\S+)'")
@@ -81,6 +88,14 @@ Device = Literal["cpu", "gpu", "ascend"]
 
 class Section(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, data: Any) -> Any:
+        # An unknown field stays, to be refused: {nodes:2} is the empty field "nodes:2".
+        if not isinstance(data, dict):
+            return data
+        return {name: data[name] for name in data if data[name] is not None or name not in cls.model_fields}
 
 
 class Resources(Section):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 from collections.abc import Iterator
 
 from ranklaunch.spec.command import placeholders
 from ranklaunch.spec.document import FieldPath
 from ranklaunch.spec.model import MAX_RANKS, JobSpec
+from ranklaunch_worker import protocol
 from ranklaunch_worker.recipes import catalog
 
 Problem = tuple[FieldPath, str]
@@ -20,12 +22,23 @@ _SET_BY_LAUNCHER = {
     "MS_NODE_ID": "",
     "MS_SCHED_HOST": "",
     "MS_SCHED_PORT": "",
+    "LAUNCH_ATTEMPT": "",
+    "LAUNCH_CHECKPOINT": "",
+    "LAUNCH_DEVICE": "",
+    "LAUNCH_OUTPUT_DIR": "",
+    protocol.CHANNEL_VARIABLE: "",
+    protocol.KEEPS_CHECKPOINTS_VARIABLE: "; checkpoints.ranks decides",
+    protocol.CHECK_REPLICAS_VARIABLE: "; check_replicas decides",
     "DEVICE_ID": "; resources.devices chooses the cards",
     "RANK_SIZE": "; it follows from resources",
     "DEVICE_NUM": "; it follows from resources",
     "MS_WORKER_NUM": "; it follows from resources",
     "RANK_TABLE_FILE": "; name your table in ascend.rank_table",
 }
+_SET_FOR_PADDLE = re.compile(
+    r"PADDLE_(MASTER|NNODES|(GLOBAL|LOCAL)_(SIZE|RANK)|TRAINER_(ID|ENDPOINTS)|TRAINERS_NUM|RANK_IN_NODE"
+    r"|CURRENT_ENDPOINT)|FLAGS_selected_[gn]pus"
+)
 
 
 def problems(spec: JobSpec) -> Iterator[Problem]:
@@ -41,10 +54,11 @@ def problems(spec: JobSpec) -> Iterator[Problem]:
         yield ("workdir",), f"{spec.workdir} is not a folder. The path is relative to the spec file."
     yield from _resource_problems(spec)
     for name in spec.env:
-        if name in _SET_BY_LAUNCHER:
-            yield ("env", name), f"the launcher sets this for each rank. Remove it{_SET_BY_LAUNCHER[name]}."
-        elif not name or "=" in name or "\0" in name:
-            yield ("env", name), "is not a variable's name. Write NAME: value."
+        if name in _SET_BY_LAUNCHER or (spec.framework == "paddle" and _SET_FOR_PADDLE.fullmatch(name)):
+            instead = _SET_BY_LAUNCHER.get(name, "")
+            yield ("env", name), f"the launcher sets this for each rank. Remove it{instead}."
+        elif not re.fullmatch(r"[^=:\s\0]+", name):
+            yield ("env", name), "is not a variable's name. Write NAME: value, with a space after the colon."
     watch = spec.checkpoints.watch
     if watch and spec.checkpoints.ranks == "all" and spec.cwd != "per_rank" and "${RANK_ID}" not in watch:
         remedy = "Use cwd: per_rank, or put ${RANK_ID} in the pattern."
@@ -96,6 +110,9 @@ def _resource_problems(spec: JobSpec) -> Iterator[Problem]:
             ("ascend", "rank_table"),
             f"is for Ascend, but resources.device is {resources.device}. Remove it.",
         )
+    if has_table and not os.path.exists(spec.ascend.rank_table):
+        remedy = "Give auto, none, or a path relative to the spec file."
+        yield ("ascend", "rank_table"), f"{spec.ascend.rank_table} does not exist. {remedy}"
     if resources.min_nodes is not None:
         field = ("resources", "min_nodes")
         if has_table or spec.checkpoints.ranks == "all":

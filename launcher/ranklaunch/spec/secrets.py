@@ -11,16 +11,23 @@ from ranklaunch.spec.model import JobSpec
 
 # A shorter value would be found in unrelated text, so it is hidden only in its own entry.
 MIN_SEARCHED_LENGTH = 6
-_SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY)(_|$)", re.I)
-_SECRET_WORD = re.compile(r"(^|_)(KEY|PASS|PWD|AUTH|AK|SK)(_|$)", re.I)
-_NAMES_A_PLACE = re.compile(r"_(PATH|FILE|DIR|MODE)$", re.I)
+_SECRET_NAME = re.compile(
+    r"(TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|AUTHORIZATION|(API|ACCESS|SECRET|PRIVATE)KEY)"
+    r"\d*(_|$)",
+    re.I,
+)
+_SECRET_WORD = re.compile(r"((^|_)(KEY|PASS|AUTH|AK|SK)|_PWD)\d*(_|$)", re.I)
+_NAMES_A_SETTING = re.compile(r"_(PATH|FILE|DIR|SOCK|MODE|TYPE|LENGTH|LIMIT)$", re.I)
+_SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off")
+# Elsewhere a marker would fail the checks when the run is resumed: a password may well be "mindspore".
+_FREE_TEXT_FIELDS = ("run", "setup", "params")
 _URL_WITH_PASSWORD = re.compile(r"://[^/\s:@]*:[^/\s@]+@")
 _MARKER = re.compile(r"<secret ([^<>]+)>")
 
 
 def looks_secret(name: str, value: str) -> bool:
-    named_so = (_SECRET_NAME.search(name) or _SECRET_WORD.search(name)) and not _NAMES_A_PLACE.search(name)
-    return bool(value and (named_so or _URL_WITH_PASSWORD.search(value)))
+    named_so = (_SECRET_NAME.search(name) or _SECRET_WORD.search(name)) and not _NAMES_A_SETTING.search(name)
+    return bool((named_so and value.lower() not in _SWITCHES) or _URL_WITH_PASSWORD.search(value))
 
 
 class Secrets:
@@ -42,15 +49,17 @@ class Secrets:
         }
 
     def _hide_in_text(self, text: str) -> str:
-        for value, marker in self.markers.items():
-            text = text.replace(value, marker)
-        return text
+        if not self.markers:
+            return text
+        # In one pass, so that no secret is found inside another's marker.
+        return re.sub("|".join(map(re.escape, self.markers)), lambda match: self.markers[match[0]], text)
 
 
 def without_secrets(spec: JobSpec) -> dict[str, Any]:
     secrets = Secrets(spec.env)
-    data: dict[str, Any] = secrets.hide(spec.model_dump(exclude_none=True))
-    return data | {"env": secrets.hide_variables(spec.env)}
+    data = spec.model_dump(exclude_none=True)
+    hidden = {name: secrets.hide(data[name]) for name in _FREE_TEXT_FIELDS if name in data}
+    return data | hidden | {"env": secrets.hide_variables(spec.env)}
 
 
 def overrides_without_secrets(overrides: list[str], spec: JobSpec) -> list[str]:
@@ -68,7 +77,9 @@ def overrides_without_secrets(overrides: list[str], spec: JobSpec) -> list[str]:
 def with_secrets_from(environment: Mapping[str, str], stored: JobSpec) -> JobSpec:
     def fill(match: re.Match[str]) -> str:
         name = match[1]
-        if stored.env.get(name, match[0]) != match[0]:
+        if name not in stored.env:
+            return match[0]  # the user's own text
+        if stored.env[name] != match[0]:
             return stored.env[name]  # given again with --set
         if name not in environment:
             raise InputError(f"the secret {name} is not stored with the run. Export {name} and resume again.")
