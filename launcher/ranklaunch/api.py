@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,7 +72,7 @@ def resumed_job(run: RunFolder, target: Target | None, overrides: Sequence[str] 
             f"{status['id']} has succeeded. To train on, give it more, as in --set params.steps=N."
         )
     spec = secrets.with_secrets_from(os.environ, load_spec(run.spec_file, overrides))
-    before = json.loads(run.start_file.read_bytes())
+    before = run.last_start()
     target = target or Target(**before["target"])
     _check_before_start(spec, target)
     writer = RunWriter(run)

@@ -109,7 +109,7 @@ class Driver:
             return  # an action posted it, and the loop below is already at work
         while self._events:
             try:
-                for action in self._machine.handle(self._events[0], time.time()):
+                for action in self._machine.handle(self._events[0], time.monotonic()):
                     self._carry_out(action)
             finally:
                 self._events.popleft()

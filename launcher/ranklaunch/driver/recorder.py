@@ -66,8 +66,7 @@ class Recorder:
         ]
         self.update(state="running", device=plan.device, ranks=rows, scheduler={"pid": None}, step=from_step)
         self._latest.clear()
-        if from_step is not None:
-            self.scores.restarting(from_step)
+        self.scores.restarting(-1 if from_step is None else from_step)
         self.event("attempt", attempt=attempt, ranks=len(rows), from_step=from_step)
         if table := plan.table:
             self._write(lambda: replace_file(self.writer.run.table_file, table, sync=False))
@@ -104,6 +103,7 @@ class Recorder:
 
     def restarting(self, restart: ev.Restart) -> None:
         self._goodput.restarting()
+        self._cannot_write = False  # if it still cannot, the next attempt fails with that as its cause
         self.event(
             "restart",
             attempt=self.status["attempts"],

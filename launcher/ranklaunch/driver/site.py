@@ -63,6 +63,10 @@ class Site:
             self.nodes, prepared = [self.nodes[i] for i in order], [prepared[i] for i in order]
         if self.device != "cpu":
             prepared = await every(self.with_cards(index, node) for index, node in enumerate(prepared))
+        if self.device == "ascend" and not self.table:  # a table lists a super pod's servers together
+            pods = [next(iter(node.cards.values()))["super_pod_id"] for node in prepared]
+            order = sorted(range(len(pods)), key=lambda index: pods.index(pods[index]))
+            self.nodes, prepared = [self.nodes[i] for i in order], [prepared[i] for i in order]
         self.plan = binding.bind(self._spec, self.device, prepared, self.table)
         for warning in self.plan.warnings:
             self._listener.warn(warning)

@@ -87,7 +87,11 @@ def _free_port() -> int:
 
 def _usable(found: list[cards.Card], mask_name: str) -> int:
     mask = os.environ.get(mask_name)
-    return len(found) if mask is None else min(len(found), len([card for card in mask.split(",") if card]))
+    if mask is None:
+        return len(found)
+    names = [str(card["logical"]) for card in found]
+    entries = [entry.strip() for entry in mask.split(",")]
+    return min(len(found), sum(entry in names or entry.startswith(("GPU-", "MIG-")) for entry in entries))
 
 
 def _ray_environment(order: dict[str, Any], folder: Path) -> dict[str, str]:

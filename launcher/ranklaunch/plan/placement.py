@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ranklaunch.errors import InputError
+from ranklaunch.plan.cards import MASK_VARIABLE
 from ranklaunch.plan.ranktable import RankTable
 from ranklaunch.spec.model import Device, JobSpec
 
@@ -40,9 +41,14 @@ def choose_device(spec: JobSpec, offers: Sequence[Offer], table: RankTable | Non
         return spec.resources.device, "as the spec asks"
     if table:
         return "ascend", "a rank table is given"
-    if any(offer.resources.get("NPU") for offer in offers):
+
+    def found(device: str) -> bool:
+        hidden = spec.env.get(MASK_VARIABLE[device]) in ("", "-1")
+        return not hidden and any(offer.resources.get(CARD_RESOURCE[device]) for offer in offers)
+
+    if found("ascend"):
         return "ascend", "Ascend cards were found"
-    if any(offer.resources.get("GPU") for offer in offers):
+    if found("gpu"):
         return "gpu", "GPUs were found, and no Ascend card"
     unused = ", so resources.devices chooses nothing" if spec.resources.devices else ""
     return "cpu", f"no Ascend card or GPU was found{unused}"

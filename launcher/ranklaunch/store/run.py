@@ -82,6 +82,9 @@ class RunFolder:
     def stored_status(self) -> dict[str, Any]:
         return _having(_STATUS_KEYS, self.status_file, _read_json(self.status_file))
 
+    def last_start(self) -> dict[str, Any]:
+        return _having(("target", "code"), self.start_file, _read_json(self.start_file))
+
     def status(self) -> dict[str, Any]:
         """The stored status, with what only a reader can know: a lost driver, and the whole checkpoints."""
         record = self.record()

@@ -1,0 +1,167 @@
+"""Striking a live job at a chosen moment, from outside, with proof of the moment.
+
+The process that is in the phase is suspended, the phase is confirmed from the files it has written,
+and only then does the fault land.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from harness import PATIENCE, wait_until
+
+ACTIONS = ("kill rank", "kill actor", "kill scheduler", "kill driver", "freeze rank", "terminate driver")
+MOMENTS = ("start-up", "mid-step", "mid-save", "mid-transfer")
+DAMAGES = ("truncate checkpoint", "flip a bit")
+
+
+@dataclass(frozen=True)
+class Fault:
+    action: str
+    moment: str
+    rank: int
+    delay: float  # from 0 to 1: how far into the phase
+
+    @property
+    def ends_the_driver(self):
+        return self.action.endswith("driver")
+
+
+@dataclass
+class Strike:
+    fault: Fault
+    attempt: int
+    time: float
+    proof: str
+    committed: list  # the steps in the run folder at that instant
+    processes: list  # the attempt's
+
+
+class LiveAttempt:
+    def __init__(self, project, run, driver, number):
+        def has_processes(status):
+            rows = [*status["ranks"], status["scheduler"]] if status["ranks"] else []
+            is_new = status["state"] == "running" and _started(project.folder / run) == number
+            return (
+                is_new
+                and status["attempts"] == number
+                and rows
+                and all(row["pid"] and psutil.pid_exists(row["pid"]) for row in rows)
+            )
+
+        self._status = project.await_status(has_processes, run)
+        self._number, self._driver = number, psutil.Process(driver.pid)
+        self._checkpoints = project.folder / run / "checkpoints"
+        self._ranks = [psutil.Process(row["pid"]) for row in self._status["ranks"]]
+        self._scheduler = psutil.Process(self._status["scheduler"]["pid"])
+        [self._channel] = project.temp.glob(f"*/*/attempt-{number}-rank-0")
+
+    def strike(self, fault):
+        actor_in_phase = self._driver if fault.moment == "mid-transfer" else self._ranks[0]
+        evidence = {
+            "start-up": self._starting_up,
+            "mid-step": self._in_a_step,
+            "mid-save": self._saving,
+            "mid-transfer": self._transferring,
+        }[fault.moment]
+        if fault.action in DAMAGES:
+            wait_until(lambda: len(self._committed()) >= 2, "there are two checkpoints")
+        if fault.moment == "mid-step":
+            wait_until(self._in_a_step, "it trains")
+        time.sleep(fault.delay * {"start-up": 4, "mid-step": 1}.get(fault.moment, 0))
+        proof = _catch(actor_in_phase, evidence)
+        if fault.action in DAMAGES:
+            wait_until(
+                lambda: not os.listdir(self._channel / "staging") and not list(self._checkpoints.glob(".*")),
+                "all is stored",
+            )
+        strike = Strike(
+            fault, self._number, time.time(), proof, self._committed(), [*self._ranks, self._scheduler]
+        )
+        frozen = self._land(fault)
+        if actor_in_phase != frozen:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                actor_in_phase.resume()
+        return strike
+
+    def _land(self, fault):
+        rank = self._ranks[fault.rank]
+        if fault.action == "freeze rank":
+            rank.suspend()
+            return rank
+        if fault.action in DAMAGES:
+            _damage(self._checkpoints / str(self._committed()[-1]) / "model.ckpt", fault)
+        actor = psutil.Process(self._status["ranks"][fault.rank]["supervisor_pid"])
+        targets = {"actor": actor, "scheduler": self._scheduler, "driver": self._driver}
+        number = signal.SIGTERM if fault.action.startswith("terminate") else signal.SIGKILL
+        targets.get(fault.action.split()[-1], rank).send_signal(number)
+        return None
+
+    def _committed(self):
+        return sorted(int(path.parent.name) for path in self._checkpoints.glob("[0-9]*/manifest.json"))
+
+    def _messages(self):
+        return [json.loads(line) for line in (self._channel / "messages.jsonl").read_text().split("\n")[:-1]]
+
+    def _starting_up(self):
+        messages = self._messages()
+        assert all(message["kind"] != "metrics" for message in messages), "the start-up was missed"
+        phases = [message["phase"] for message in messages if message["kind"] == "phase"]
+        return f"no step yet, {phases[-1] if phases else 'importing'}"
+
+    def _in_a_step(self):
+        messages = self._messages()
+        return messages and messages[-1]["kind"] == "metrics" and f"after step {messages[-1]['step']}"
+
+    def _saving(self):
+        names = [name for name in os.listdir(self._channel / "staging") if name.endswith(".partial")]
+        return names and f"step {names[0].split('-')[0]} half written"
+
+    def _transferring(self):
+        for folder in self._checkpoints.glob(f".incoming-*-{self._number}-*"):
+            if folder.exists() and not (folder / "manifest.json").exists():
+                return f"step {folder.name.split('-')[1]} in transit"
+        return None
+
+
+def _catch(process, evidence):
+    """Leaves the process suspended in the phase."""
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        with contextlib.suppress(FileNotFoundError):
+            if evidence():
+                process.suspend()
+                while process.status() != psutil.STATUS_STOPPED:
+                    time.sleep(0.001)
+                if proof := evidence():
+                    return proof
+                process.resume()
+        assert process.is_running(), "the job ended before the fault could strike"
+        time.sleep(0.001)
+    raise AssertionError("the phase never came")
+
+
+def _damage(file: Path, fault):
+    data = bytearray(file.read_bytes())
+    place = int(fault.delay * (len(data) - 1))
+    if fault.action == "flip a bit":
+        data[place] ^= 1
+    else:
+        del data[place:]
+    file.write_bytes(data)
+
+
+def events_of(run: Path):
+    return [
+        json.loads(line) for line in (run / "events.jsonl").read_text().split("\n")[:-1] if line.endswith("}")
+    ]
+
+
+def _started(run):
+    return max((event["attempt"] for event in events_of(run) if event["kind"] == "attempt"), default=0)

@@ -1,0 +1,14 @@
+from campaign import Campaign
+from strikes import Fault
+
+
+def test_a_few_faults_leave_the_weights_bit_identical(project):
+    faults = [
+        Fault("kill rank", "mid-save", rank=0, delay=0),
+        Fault("kill driver", "mid-transfer", rank=0, delay=0),
+        Fault("flip a bit", "mid-step", rank=1, delay=0.5),
+        Fault("kill actor", "mid-step", rank=1, delay=0.2),
+        Fault("freeze rank", "mid-step", rank=1, delay=0.2),
+        Fault("terminate driver", "mid-step", rank=0, delay=0.2),
+    ]
+    assert len(list(Campaign(project, len(faults)).survive("run", faults))) == len(faults)

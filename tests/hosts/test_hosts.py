@@ -1,0 +1,248 @@
+"""Jobs on two hosts that share no folder. On the second, Ray runs from an environment that has nothing else."""
+
+import contextlib
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+from network import Network
+
+from harness import Project, RayNode, wait_until, weights_of
+from venvs import venv_with
+
+pytestmark = pytest.mark.cluster
+RECIPE = {
+    "recipe": "digits",
+    "params": {"steps": 150, "batch_size": 16, "checkpoint_every": 10, "batch_norm": True},
+}
+TWO_BY_TWO = {"ranks": 2, "resources": {"nodes": 2}}
+
+
+@pytest.fixture(scope="module")
+def ray_python(tmp_path_factory):
+    return venv_with("ray", tmp_path_factory.mktemp("ray")) / "bin" / "python"
+
+
+@pytest.fixture(scope="module")
+def on_one_host(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("one"))
+    project.launch(project.spec(ranks=4, **RECIPE))
+    yield weights_of(project.status())
+    project.close()
+
+
+class Pair:
+    """Hosts a and b. The driver runs on a."""
+
+    def __init__(self, project, network, ray_python):
+        self.project, self.network, self.ray_python = project, network, ray_python
+        self.a = network.add_host("a")
+        self.b = network.add_host("b", hidden=[project.folder, project.temp])
+        project.prefix = self.a.prefix
+        project.env["LAUNCH_SSH"] = network.ssh
+        self.nodes = contextlib.ExitStack()
+
+    def over_ssh(self):
+        self.b.start_sshd()
+        return "--hosts", "a,b", "--hosts-python", self.ray_python
+
+    def on_a_cluster(self, *options):
+        self._head = self.nodes.enter_context(RayNode(*options, address=self.a.address, prefix=self.a.prefix))
+        self.join(self.b, *options)
+        self.project.env |= self._head.client_env
+        return "--address", self._head.address
+
+    def join(self, host, *options):
+        where = {"address": host.address, "prefix": host.prefix, "env": {"TMPDIR": host.scratch}}
+        self.nodes.enter_context(RayNode(*options, head=self._head, python=self.ray_python, **where))
+
+    def job_processes(self):
+        """On either host, those that belong to a job rather than to a standing Ray."""
+        found = []
+        for process in (*self.a.processes(), *self.b.processes()):
+            with contextlib.suppress(psutil.Error):
+                if any(
+                    word in " ".join(process.cmdline()) for word in ("ranklaunch", "RankActor", "stepper")
+                ):
+                    found.append(process)
+        return found
+
+
+@pytest.fixture
+def pair(project, ray_python):
+    keys = Path(tempfile.mkdtemp(prefix="k", dir="/tmp"))
+    network = Network(keys)
+    try:
+        made = Pair(project, network, ray_python)
+        with made.nodes:
+            yield made
+    finally:
+        network.close()
+        shutil.rmtree(keys)
+
+
+def hosts_of(status):
+    return [row["host"] for row in status["ranks"]]
+
+
+def test_two_hosts_on_a_cluster_end_with_the_weights_of_one(project, pair, on_one_host):
+    project.launch(project.spec(**RECIPE, **TWO_BY_TWO), *pair.on_a_cluster())
+    status = project.status()
+    assert (hosts_of(status), status["replicas"]) == (["a", "a", "b", "b"], "identical")
+    assert weights_of(status) == on_one_host
+
+
+def test_two_hosts_over_ssh_end_with_the_weights_of_one(project, pair, on_one_host):
+    job = project.start(project.spec(**RECIPE, **TWO_BY_TWO), *pair.over_ssh(), "--run-dir", "run")
+    project.await_steps()
+    everything = [*pair.a.processes(), *pair.b.processes()]
+    [token] = {process.environ()["RAY_AUTH_TOKEN"] for process in everything if process.name() == "raylet"}
+    assert not any(token in " ".join(process.cmdline()) for process in everything)
+    console = project.finish(job)
+
+    status = project.status("run")
+    assert hosts_of(status) == ["a", "a", "b", "b"]
+    assert weights_of(status) == on_one_host
+    stored = b"".join(path.read_bytes() for path in (project.folder / "run").rglob("*") if path.is_file())
+    assert token not in console + stored.decode(errors="replace")
+    wait_until(lambda: not pair.b.processes(), "sshd has closed the connection")
+    assert pair.a.processes() == []
+    assert pair.b.run(f"ls -A {pair.b.scratch}") == ""
+
+
+def test_a_killed_host_is_brought_back_and_the_weights_are_the_same(project, pair, on_one_host):
+    spec = project.spec(**RECIPE, **TWO_BY_TWO, retry={"node_losses": 1})
+    job = project.start(spec, *pair.over_ssh(), "--run-dir", "run")
+    project.await_steps(25)
+    pair.b.kill_everything()
+    console = project.finish(job)
+    assert "node b (10.77.0.2) is lost" in console
+    assert "attempt 2: starting rank 0-3 from the checkpoint of step" in console
+    assert weights_of(project.status("run")) == on_one_host
+    wait_until(lambda: not pair.b.processes(), "sshd has closed the connection")
+    assert pair.a.processes() == []
+
+
+def test_a_cut_off_host_ends_its_ranks_and_the_job_goes_on_once_it_is_back(project, pair, on_one_host):
+    spec = project.spec(**RECIPE, **TWO_BY_TWO, retry={"node_losses": 1})
+    job = project.start(spec, *pair.on_a_cluster(), "--run-dir", "run")
+    ranks = [psutil.Process(row["pid"]) for row in project.await_steps(25)["ranks"]]
+    pair.b.set_link("down")
+    project.await_status(lambda _: "for a replacement node" in job.console.read_text())
+    wait_until(lambda: not any(rank.is_running() for rank in ranks), "both sides have ended their ranks")
+    pair.b.set_link("up")
+    assert "node b (10.77.0.2) is lost: it fell silent" in project.finish(job)
+    assert weights_of(project.status("run")) == on_one_host
+    wait_until(lambda: not pair.job_processes(), "the actors have left")
+
+
+def stepper(project, **fields):
+    resources = {"nodes": 2, **fields.pop("resources", {})}
+    return project.spec(
+        "stepper.py", run="python stepper.py", framework="none", resources=resources, **fields
+    )
+
+
+def test_with_min_nodes_it_goes_on_alone_and_the_cut_off_side_takes_ray_down(project, pair):
+    spec = stepper(project, resources={"min_nodes": 1}, retry={"node_losses": 1})
+    job = project.start(spec, *pair.over_ssh(), "--run-dir", "run")
+    project.await_steps(12)
+    pair.b.set_link("down")
+    assert hosts_of(project.await_status(lambda status: len(status["ranks"]) == 2)) == ["a", "a"]
+    project.await_steps(attempt=2)
+    wait_until(lambda: {process.name() for process in pair.b.processes()} <= {"sshd"}, "b has taken Ray down")
+    job.terminate()
+    assert "The global batch shrinks to 50%" in project.finish(job, 143)
+    assert "resumed step" in project.output(1, "run")
+    assert pair.a.processes() == []
+
+
+def test_a_lost_node_has_a_budget_of_its_own(project, pair):
+    job = project.start(stepper(project, retry={"max": 3}), *pair.on_a_cluster(), "--run-dir", "run")
+    project.await_steps(12)
+    pair.b.kill_everything()
+    project.finish(job, 1)
+    status = project.status("run")
+    assert (status["cause"]["kind"], status["cause"]["host"], status["attempts"]) == ("node_lost", "b", 1)
+    wait_until(lambda: not pair.job_processes(), "the actors have left")
+
+
+def test_a_killed_driver_takes_the_private_ray_with_it(project, pair):
+    job = project.start(stepper(project), *pair.over_ssh(), "--run-dir", "run")
+    project.await_steps()
+    job.kill()
+    job.wait()
+    wait_until(lambda: not pair.a.processes() and not pair.b.processes(), "nothing is left on either host")
+    assert pair.b.run(f"ls -A {pair.b.scratch}") == ""
+
+
+def test_made_up_npus_get_one_table_and_the_shipped_workdir(project, pair):
+    conf = f"{pair.a.scratch}/hccn.conf"  # the same path, and another file on each host
+    for number, host in enumerate((pair.a, pair.b)):
+        lines = "".join(f"address_{card}=192.0.2.{10 * number + card + 1}\n" for card in range(2))
+        host.run(f"echo '{lines}' > {conf}")
+    for name, text in {
+        ".gitignore": "*.log\nconsole*\n",
+        "big.log": "",
+        "lib/net.py": "",
+        ".git/HEAD": "",
+    }.items():
+        project.write(name, text)
+    spec = project.spec(
+        "show_environment.py", run="python show_environment.py", ascend={"hccn_conf": conf}, **TWO_BY_TWO
+    )
+    project.launch(spec, *pair.on_a_cluster('--resources={"NPU": 2}'))
+
+    seen = [json.loads(project.output(rank).splitlines()[0]) for rank in range(4)]
+    table = seen[0]["table"]
+    entries = [
+        (server["server_id"], device) for server in table["server_list"] for device in server["device"]
+    ]
+    assert [device["device_ip"] for _, device in entries] == [
+        "192.0.2.1",
+        "192.0.2.2",
+        "192.0.2.11",
+        "192.0.2.12",
+    ]
+    for one, (server_id, device) in zip(seen, entries, strict=True):
+        env = one["env"]
+        assert one["table"] == table
+        assert server_id == {"a": pair.a, "b": pair.b}[one["host"]].address
+        assert (env["RANK_ID"], env["RANK_SIZE"], env["MS_SCHED_HOST"]) == (
+            device["rank_id"],
+            "4",
+            pair.a.address,
+        )
+        assert env["ASCEND_RT_VISIBLE_DEVICES"].split(",")[int(env["DEVICE_ID"])] == device["device_id"]
+    assert seen[3]["files"] == [".gitignore", "job.yaml", "lib/net.py", "show_environment.py"]
+
+
+def test_an_unreachable_host_and_a_wrong_ray_are_named_before_anything_starts(project, pair, tmp_path):
+    pair.network.add_host("c")  # with no sshd
+    pair.b.start_sshd()
+    old = tmp_path / "it's $(old)"
+    (old / "ray").mkdir(parents=True)
+    (old / "ray-2.9.0.dist-info").mkdir()
+    (old / "ray-2.9.0.dist-info" / "METADATA").write_text("Name: ray\nVersion: 2.9.0\n")
+    python = old / "python"
+    python.write_text(f'#!/bin/sh\nPYTHONPATH=$(dirname "$0") exec {pair.ray_python} "$@"\n')
+    python.chmod(0o755)
+    done = project.launch(stepper(project), "--hosts", "b,c", "--hosts-python", python, code=1)
+    assert "b has Ray 2.9.0" in done.stderr
+    assert "cannot use c: ssh: connect to host 10.77.0.3 port 22" in done.stderr
+    assert project.status()["ranks"] == []
+
+
+def test_the_doctor_checks_each_node_and_reduces_across_them(project, pair):
+    hosts = pair.over_ssh()
+    report = project.launch("doctor", *hosts).stdout
+    for expected in ("a (10.77.0.1)", "b (10.77.0.2)", "2 rank(s) on cpu got the right sum"):
+        assert expected in report
+    assert [report.count(f" {topic} ") for topic in ("Python", "MindSpore", "disk", "clock")] == [2] * 4
+
+    report = project.launch("doctor", project.spec(run="true", python=str(hosts[-1])), *hosts, code=1).stdout
+    assert report.count("No module named 'mindspore'") == 2
+    assert "remedy: Choose an environment that has it" in report
