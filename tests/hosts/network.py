@@ -52,21 +52,9 @@ class Host:
         self.name, self.address = name, address
         self._network, self._namespace, self._keys = network, f"{network}-{name}", keys
         _ip("netns", "add", self._namespace)
-        _ip(
-            "-n",
-            network,
-            "link",
-            "add",
-            name,
-            "type",
-            "veth",
-            "peer",
-            "name",
-            "eth0",
-            "netns",
-            self._namespace,
-        )
-        _ip("-n", network, "link", "set", name, "master", "bridge0", "up")
+        peer = ("peer", "name", "eth0", "netns", self._namespace)
+        _ip("-n", network, "link", "add", f"to-{name}", "type", "veth", *peer)
+        _ip("-n", network, "link", "set", f"to-{name}", "master", "bridge0", "up")
         _ip("-n", self._namespace, "address", "add", f"{address}/24", "dev", "eth0")
         for link in ("lo", "eth0"):
             _ip("-n", self._namespace, "link", "set", link, "up")
@@ -116,7 +104,7 @@ class Host:
         return found
 
     def set_link(self, state):
-        _ip("-n", self._network, "link", "set", self.name, state)
+        _ip("-n", self._network, "link", "set", f"to-{self.name}", state)
 
     def kill_everything(self):
         """All at one instant, as a power cut would."""

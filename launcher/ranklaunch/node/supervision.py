@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
+import re
 import time
 from collections import deque
 from pathlib import Path
@@ -21,6 +22,8 @@ from ranklaunch.node.watch import CheckpointWatch
 from ranklaunch_worker import checkpoints, protocol
 
 _LAST_LINES = 60
+# MindSpore prints dozens of these as it shuts down, which would bury the script's last words.
+_CHATTER = re.compile(r"\[(DEBUG|INFO|WARNING)\] [A-Z_]+\(\d+")
 # A script may print a value and report it too. The printed one waits this long to be outvoted.
 _PRINTED_DELAY = 0.2
 
@@ -112,7 +115,8 @@ class Supervision:
         if data := self._streams[stream].mask(data, last):
             self._logs.put((self._order["attempt"], self._order["rank"], stream, now, data))
         text = self._streams[stream].whole_lines(data, last)
-        self._last_lines.extend(line[:1000] for line in text[-65536:].splitlines() if line.strip())
+        own_lines = (line for line in text[-65536:].splitlines() if line.strip() and not _CHATTER.match(line))
+        self._last_lines.extend(line[:1000] for line in own_lines)
         for step, values in self._lines.read(text):
             self._printed.append((now, step, values))
             self._note_step(step, now)
