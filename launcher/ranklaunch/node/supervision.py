@@ -40,6 +40,7 @@ class Supervision:
         self._reported_names: set[str] = set()
         self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
         self._error: dict[str, Any] | None = None
+        self._error_to_announce: dict[str, Any] | None = None
         self._waiting_pids: list[int] = []
         self._trainer_pid: int | None = None
         self._offers: asyncio.Queue[tuple[int, Path] | None] = asyncio.Queue()
@@ -84,10 +85,16 @@ class Supervision:
         announced_pid = None
         while not self.process.gone:
             await self.process.wait_for_news(0.05)
-            output = self.process.read()
-            self._read_messages()
-            for stream, data in output:
+            if self.process.pid is not None:  # messages are told apart by it
+                self._read_messages()
+            # After the messages, so that a failure's report has every line printed before it.
+            for stream, data in self.process.read():
                 self._take_output(stream, data, last=False)
+            if self.process.gone:
+                self._read_messages()
+            if error := self._error_to_announce:
+                self._error_to_announce = None
+                self._emit("error", **self._report(error["code"], error["time"], killed=False))
             self._emit_printed(time.time() - _PRINTED_DELAY)
             if announced_pid != self.pid:
                 announced_pid = self.pid
@@ -160,7 +167,7 @@ class Supervision:
             self._error = message
             # The process may linger in its framework's shutdown, or a pipe may hide its exit code.
             if is_main or message["joined"]:
-                self._emit("error", **self._report(message["code"], message["time"], killed=False))
+                self._error_to_announce = message
         elif kind != "framework":
             self._emit(kind, **message)
 
