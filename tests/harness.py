@@ -163,7 +163,9 @@ class RayNode:
             role = ["--head", f"--port={self.address.split(':')[1]}", "--include-dashboard=false"]
         command = [str(python), "-m", "ray.scripts.scripts", "start", "--block", *role, *options]
         command += [f"--node-ip-address={address}", f"--temp-dir={self._folder}", "--disable-usage-stats"]
-        command += ["--object-store-memory=200000000", "--dashboard-agent-listen-port=0"]
+        command.append("--object-store-memory=200000000")
+        if address == "127.0.0.1":  # other tests' nodes share these ports
+            command.append("--dashboard-agent-listen-port=0")
         full_env = (
             clean_environment() | self.client_env | {"HOME": str(self._folder), "PYTHONUNBUFFERED": "1"}
         )

@@ -1,4 +1,4 @@
-"""A virtual environment that holds one package and what it needs, linked from ours so that no network is used."""
+"""A virtual environment with one package and what it needs, linked from ours so that no network is used."""
 
 import importlib.metadata
 import subprocess

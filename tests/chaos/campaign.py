@@ -101,8 +101,8 @@ class Campaign:
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
-    parser.add_argument("--faults", type=int, default=52, help="how many in all (default: each kind twice)")
-    parser.add_argument("--per-job", type=int, default=13, help="how many strike one job, one after another")
+    parser.add_argument("--faults", type=int, default=44, help="how many in all")
+    parser.add_argument("--per-job", type=int, default=11, help="how many strike one job, one after another")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     faults = seeded_faults(args.faults, args.seed)

@@ -1,18 +1,26 @@
 """Test hosts: network namespaces on a bridge of their own, each with its host name, scratch folder and sshd.
 
-Only the first, the driver's, can see the project's folder. No host has a route to anywhere else.
+A host sees nothing in the folders that are `hidden` from it. No host has a route to anywhere else.
 """
 
 import contextlib
 import secrets
 import shlex
+import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import psutil
 
-from harness import clean_environment, kill_all, wait_until
+from harness import RayNode, clean_environment, kill_all, wait_until
 
 SUBNET = "10.77.0"
+RECIPE = {
+    "recipe": "digits",
+    "params": {"steps": 150, "batch_size": 16, "checkpoint_every": 10, "batch_norm": True},
+}
+TWO_BY_TWO = {"ranks": 2, "resources": {"nodes": 2}}
 
 
 def _ip(*words):
@@ -20,8 +28,9 @@ def _ip(*words):
 
 
 class Network:
-    def __init__(self, keys):
-        """`keys` is a folder that every host can read."""
+    def __init__(self):
+        keys = Path(tempfile.mkdtemp(prefix="k", dir="/tmp"))  # every host can read it
+        (keys / "hosts").write_text("127.0.0.1 localhost\n")
         self._name = f"rl{secrets.token_hex(3)}"
         self._keys = keys
         self.hosts = []
@@ -30,21 +39,28 @@ class Network:
         for key in ("host", "user"):
             subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", keys / key], check=True)
         (keys / "ssh_config").write_text(
-            f"IdentityFile {keys}/user\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel ERROR\n"
+            f"IdentityFile {keys}/user\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel "
+            "ERROR\n"
         )
         self.ssh = shlex.join(["ssh", "-F", str(keys / "ssh_config")])
 
     def add_host(self, name, hidden=()):
         host = Host(self._name, name, f"{SUBNET}.{len(self.hosts) + 1}", hidden, self._keys)
         self.hosts.append(host)
+        with open(self._keys / "hosts", "a") as names:
+            names.write(f"{host.address} {name}\n")
         with open(self._keys / "ssh_config", "a") as config:
             config.write(f"Host {name}\n  HostName {host.address}\n")
         return host
 
-    def close(self):
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
         for host in self.hosts:
             host.close()
         _ip("netns", "delete", self._name)
+        shutil.rmtree(self._keys)
 
 
 class Host:
@@ -63,7 +79,8 @@ class Host:
         mounts = "".join(
             f"mount -t tmpfs tmpfs {shlex.quote(str(folder))}; " for folder in (self.scratch, "/run", *hidden)
         )
-        script = f"set -e; mkdir -p {self.scratch}; hostname {name}; {mounts}mkdir /run/sshd; echo ready; exec sleep infinity"
+        script = f"set -e; mkdir -p {self.scratch}; hostname {name}; mount --bind {keys}/hosts /etc/hosts; "
+        script += f"{mounts}mkdir /run/sshd; echo ready; exec sleep infinity"
         self._holder = subprocess.Popen(
             ["ip", "netns", "exec", self._namespace, "unshare", "--uts", "--mount", "sh", "-c", script],
             stdout=subprocess.PIPE,
@@ -76,6 +93,11 @@ class Host:
         return subprocess.run(
             [*self.prefix, "sh", "-c", script], check=True, capture_output=True, text=True
         ).stdout
+
+    def ray_node(self, *options, **more):
+        return RayNode(
+            *options, address=self.address, prefix=self.prefix, env={"TMPDIR": self.scratch}, **more
+        )
 
     def start_sshd(self):
         settings = [

@@ -1,37 +1,15 @@
-"""Jobs on two hosts that share no folder. On the second, Ray runs from an environment that has nothing else."""
+"""Jobs on two hosts that share no folder. The second's Ray environment has nothing else in it."""
 
 import contextlib
 import json
-import shutil
-import tempfile
-from pathlib import Path
 
 import psutil
 import pytest
-from network import Network
+from network import RECIPE, TWO_BY_TWO, Network
 
-from harness import Project, RayNode, wait_until, weights_of
-from venvs import venv_with
+from harness import wait_until, weights_of
 
 pytestmark = pytest.mark.cluster
-RECIPE = {
-    "recipe": "digits",
-    "params": {"steps": 150, "batch_size": 16, "checkpoint_every": 10, "batch_norm": True},
-}
-TWO_BY_TWO = {"ranks": 2, "resources": {"nodes": 2}}
-
-
-@pytest.fixture(scope="module")
-def ray_python(tmp_path_factory):
-    return venv_with("ray", tmp_path_factory.mktemp("ray")) / "bin" / "python"
-
-
-@pytest.fixture(scope="module")
-def on_one_host(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("one"))
-    project.launch(project.spec(ranks=4, **RECIPE))
-    yield weights_of(project.status())
-    project.close()
 
 
 class Pair:
@@ -50,14 +28,10 @@ class Pair:
         return "--hosts", "a,b", "--hosts-python", self.ray_python
 
     def on_a_cluster(self, *options):
-        self._head = self.nodes.enter_context(RayNode(*options, address=self.a.address, prefix=self.a.prefix))
-        self.join(self.b, *options)
-        self.project.env |= self._head.client_env
-        return "--address", self._head.address
-
-    def join(self, host, *options):
-        where = {"address": host.address, "prefix": host.prefix, "env": {"TMPDIR": host.scratch}}
-        self.nodes.enter_context(RayNode(*options, head=self._head, python=self.ray_python, **where))
+        head = self.nodes.enter_context(self.a.ray_node(*options))
+        self.nodes.enter_context(self.b.ray_node(*options, head=head, python=self.ray_python))
+        self.project.env |= head.client_env
+        return "--address", head.address
 
     def job_processes(self):
         """On either host, those that belong to a job rather than to a standing Ray."""
@@ -73,15 +47,10 @@ class Pair:
 
 @pytest.fixture
 def pair(project, ray_python):
-    keys = Path(tempfile.mkdtemp(prefix="k", dir="/tmp"))
-    network = Network(keys)
-    try:
+    with Network() as network:
         made = Pair(project, network, ray_python)
         with made.nodes:
             yield made
-    finally:
-        network.close()
-        shutil.rmtree(keys)
 
 
 def hosts_of(status):

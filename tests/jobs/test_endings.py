@@ -10,7 +10,8 @@ import pytest
 from harness import PATIENCE, RayNode, is_alive, wait_until
 
 # Each rank leaves a daemon behind, as careless scripts do.
-CARELESS = "(setsid sleep 3600 &); echo step: 1; while [ ! -e end ]; do sleep 0.05; done; exit $((RANK_ID * $(cat end)))"
+CARELESS = """(setsid sleep 3600 &); echo step: 1
+while [ ! -e end ]; do sleep 0.05; done; exit $((RANK_ID * $(cat end)))"""
 
 
 @pytest.fixture(scope="module")

@@ -33,6 +33,32 @@ def test_a_crash_restarts_the_gang_from_each_ranks_own_part(project):
     assert status["goodput"]["repeated_seconds"] > 0
 
 
+def test_a_step_that_is_saved_again_keeps_every_ranks_latest_part(project):
+    program = """
+import os, ranklaunch_worker as job
+for version in range(4 - 2 * int(os.environ["RANK_ID"])):
+    with job.checkpoint(10) as folder:
+        (folder / "weights").write_text(str(version))
+"""
+    project.launch(
+        project.spec(run=["python", "-c", program], framework="none", checkpoints={"ranks": "all", "keep": 1})
+    )
+    folder = Path(project.launch("checkpoint").stdout.strip())
+    assert [(folder / f"rank_{rank}" / "weights").read_text() for rank in range(2)] == ["3", "1"]
+    assert os.listdir(folder.parent) == ["10"]
+
+
+def test_an_output_that_a_later_attempt_writes_anew_is_kept(project):
+    command = "cd $LAUNCH_OUTPUT_DIR; echo $LAUNCH_ATTEMPT | tee anew >> grown; exit $((2 - LAUNCH_ATTEMPT))"
+    project.launch(
+        project.spec(run=command, framework="none", ranks=1, retry={"max": 1, "backoff": 0}),
+        "--run-dir",
+        "run",
+    )
+    collected = {path.name: path.read_text() for path in (project.folder / "run/outputs/rank-0").iterdir()}
+    assert collected == {"anew": "2\n", "anew.before-attempt-2": "1\n", "grown": "1\n2\n"}
+
+
 def test_a_script_that_always_raises_stops_after_its_budget(project):
     spec = project.spec(run=["python", "-c", "1 / 0"], framework="none", retry={"max": 2, "backoff": "0.1s"})
     done = project.launch(spec, code=1)

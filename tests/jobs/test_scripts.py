@@ -116,8 +116,10 @@ def test_equal_errors_are_grouped(project):
 
 
 def test_a_flood_of_output_is_kept_to_the_byte(project):
-    lines = "b''.join(b'%d line %d%s\\n' % (rank, n, b' \\xff\\xfe' * (n % 7 == 0)) for n in range(100_000)) + b'end'"
-    program = f"import os; rank = int(os.environ['RANK_ID'])\nfor line in ({lines}).splitlines(True): os.write(1, line)"
+    line = r"b'%d line %d%s\n' % (rank, n, b' \xff\xfe' * (n % 7 == 0))"
+    lines = f"b''.join({line} for n in range(100_000)) + b'end'"
+    program = "import os; rank = int(os.environ['RANK_ID'])\n"
+    program += f"for line in ({lines}).splitlines(True): os.write(1, line)"
     project.launch(project.spec(run=["python", "-c", program], framework="none", ranks=4))
     for rank in range(4):
         assert project.launch("logs", "--raw", "--rank", rank, text=False).stdout == eval(
@@ -145,6 +147,7 @@ def test_arguments_reach_every_rank_unchanged(project, run):
 
 def test_each_rank_can_have_a_folder_of_its_own(project):
     project.write("conf/net.yaml", "depth: 50")
+    original = project.write("mine", "the original")
     spec = project.spec(
         run="cat conf/net.yaml > conf/seen; echo $RANK_ID > mine", cwd="per_rank", framework="none"
     )
@@ -156,6 +159,7 @@ def test_each_rank_can_have_a_folder_of_its_own(project):
         }
         assert left == {"mine": f"{rank}\n", "conf/seen": "depth: 50"}
     assert not (project.folder / "conf" / "seen").exists()
+    assert original.read_text() == "the original"
 
 
 def test_a_failing_setup_shows_its_output_and_starts_nothing(project):
@@ -199,8 +203,8 @@ def test_inside_another_launchers_rank_it_refuses(project):
 @pytest.mark.cluster
 def test_two_paddle_ranks_all_reduce(project):
     program = (
-        "import paddle, paddle.distributed as dist; dist.init_parallel_env();"
-        "value = paddle.to_tensor([dist.get_rank() + 1.0]); dist.all_reduce(value); print('sum', float(value))"
+        "import paddle, paddle.distributed as dist; dist.init_parallel_env();value = "
+        "paddle.to_tensor([dist.get_rank() + 1.0]); dist.all_reduce(value); print('sum', float(value))"
     )
     project.launch(project.spec(run=["python", "-c", program], framework="paddle"))
     assert ["sum 3.0" in project.output(rank) for rank in range(2)] == [True, True]

@@ -23,8 +23,8 @@ main()
 def load_weights(status):
     """With MindSpore's own reader, in another process so that this one stays free of it."""
     program = (
-        "import json, sys, mindspore;"
-        "print(json.dumps({k: v.asnumpy().ravel().tolist() for k, v in mindspore.load_checkpoint(sys.argv[1]).items()}))"
+        "import json, sys, mindspore;print(json.dumps({k: v.asnumpy().ravel().tolist() for k, v in "
+        "mindspore.load_checkpoint(sys.argv[1]).items()}))"
     )
     file = Path(status["checkpoints"][-1]["path"]) / "model.ckpt"
     loaded = json.loads(

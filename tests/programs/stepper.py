@@ -20,10 +20,11 @@ step = 0
 if folder := job.latest_checkpoint():
     step, writer = json.loads((folder / "state.json").read_text())
     print(f"resumed step {step} of rank {writer}")
+time.sleep(0.2 * rank)  # nothing keeps these ranks in step
 stopping = False
 while step < args.steps and not stopping:
     step += 1
-    time.sleep(0.02 * (1 + rank % 2))  # nothing keeps these ranks in step
+    time.sleep(0.02)
     if step == args.crash_at and rank == size - 1 and os.environ["LAUNCH_ATTEMPT"] == "1":
         raise RuntimeError("a crash on purpose")
     job.report(step, loss=1 / step)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
 
-from ranklaunch_worker.checkpoints import checkpoint, latest_checkpoint
 from ranklaunch_worker.session import report, should_stop
+
+if TYPE_CHECKING:
+    from ranklaunch_worker.checkpoints import checkpoint, latest_checkpoint
 
 __all__ = ["checkpoint", "latest_checkpoint", "report", "should_stop"]
 
+# The start-up hook imports this package into every script. So what needs MindSpore, or modules that
+# a script may have its own of (such as `random`), is imported on first use.
+_LATE = {"Callback": "callback", "checkpoint": "checkpoints", "latest_checkpoint": "checkpoints"}
+
 
 def __getattr__(name: str) -> Any:
-    # Callback derives from MindSpore's class, which takes seconds to import.
-    if name == "Callback":
-        from ranklaunch_worker.callback import Callback
-
-        return Callback
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _LATE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LATE[name]}"), name)

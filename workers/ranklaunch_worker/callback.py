@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 import mindspore
@@ -30,7 +31,7 @@ class Callback(mindspore.train.Callback):
         loss = state.net_outputs
         if isinstance(loss, (tuple, list)):
             loss = loss[0]
-        session.report(self._step, loss=loss.asnumpy().mean())
+        session.report(self._step, **({"loss": loss.asnumpy().mean()} if hasattr(loss, "asnumpy") else {}))
         if session.should_stop():
             with checkpoints.checkpoint(self._step) as folder:
                 if session.keeps_checkpoints():
@@ -42,5 +43,5 @@ class Callback(mindspore.train.Callback):
 
     def on_eval_end(self, run_context: Any) -> None:
         metrics = run_context.original_args().get("metrics") or {}
-        scalars = {f"val/{name}": value for name, value in metrics.items() if getattr(value, "size", 1) == 1}
+        scalars = {f"val/{name}": value for name, value in metrics.items() if isinstance(value, numbers.Real)}
         session.report(self._step, **scalars)

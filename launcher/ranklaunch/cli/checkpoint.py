@@ -9,7 +9,7 @@ from ranklaunch.cli import options
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.store.checkpoints import WEIGHT_SUFFIXES, Checkpoint
 from ranklaunch.store.run import RunFolder
-from ranklaunch.store.runs import find_run
+from ranklaunch.submit.handles import open_run
 
 
 @click.command("checkpoint")
@@ -20,7 +20,7 @@ from ranklaunch.store.runs import find_run
 )
 def command(reference: str | None, best: bool, output: Path | None) -> None:
     """Print the folder of the newest whole checkpoint, or copy it out."""
-    checkpoint = _choose(find_run(reference), best)
+    checkpoint = _choose(open_run(reference, ["checkpoints"]), best)
     if output:
         _copy(checkpoint, output)
     click.echo(output.absolute() if output else checkpoint.path)

@@ -9,7 +9,7 @@ from ranklaunch.cli import options
 from ranklaunch.errors import InputError
 from ranklaunch.store import logs
 from ranklaunch.store.run import LIVE_STATES, RunFolder
-from ranklaunch.store.runs import find_run
+from ranklaunch.submit.handles import open_run
 from ranklaunch.text import rank_ranges
 from ranklaunch.views.logs import LEVELS, LineFilter, LogReader, Selection, tag
 
@@ -38,7 +38,7 @@ def command(
     raw: bool,
 ) -> None:
     """Print the ranks' output, merged by time."""
-    run = find_run(reference)
+    run = open_run(reference, ["logs"])
     status = run.status()
     is_live = status["state"] in LIVE_STATES
     chosen = _parse_ranks(ranks, run, len(status["ranks"]), is_live) if ranks is not None else None

@@ -7,6 +7,7 @@ import click
 from ranklaunch.cli.options import remark
 from ranklaunch.errors import LaunchError
 from ranklaunch.store.runs import all_runs, runs_root
+from ranklaunch.submit.handles import listed_status
 from ranklaunch.views import summary
 
 
@@ -17,7 +18,7 @@ def command(as_json: bool) -> None:
     statuses = []
     for run in all_runs():
         try:
-            statuses.append(run.status())
+            statuses.append(listed_status(run))
         except LaunchError as error:
             remark(str(error))
     if as_json:

@@ -16,6 +16,7 @@ from ranklaunch.views.terminal import harmless
 
 COMMANDS = (
     "run",
+    "submit",
     "ls",
     "status",
     "logs",
@@ -24,6 +25,7 @@ COMMANDS = (
     "stop",
     "resume",
     "checkpoint",
+    "pull",
     "ranktable",
     "doctor",
 )
@@ -56,7 +58,8 @@ class _Commands(click.Group):
 def launch() -> None:
     """Launch distributed MindSpore training: `launch SPEC` is short for `launch run SPEC`.
 
-    RUN is a run folder, a run id or its unique prefix; without it, the newest run.
+    RUN is a run folder, a run id or its unique prefix, a handle or a mirror's URL;
+    without it, the newest run.
     Runs are kept in LAUNCH_RUNS_DIR, by default ./runs.
     """
 

@@ -6,7 +6,7 @@ import sys
 import click
 
 from ranklaunch.cli import options
-from ranklaunch.store.runs import find_run
+from ranklaunch.submit.handles import open_run
 from ranklaunch.views import metrics
 
 
@@ -18,7 +18,7 @@ def command(reference: str | None, as_json: bool, as_csv: bool) -> None:
     """Summarise a run's metrics, or print every point."""
     if as_json and as_csv:
         raise click.UsageError("give either --json or --csv, not both.")
-    points = find_run(reference).metrics()
+    points = open_run(reference, ["metrics"]).metrics()
     if as_json:
         sys.stdout.writelines(json.dumps(point) + "\n" for point in points)
     elif as_csv:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+spec_argument = click.argument("spec_file", metavar="SPEC", type=click.Path(path_type=Path, readable=False))
 run_argument = click.argument("reference", metavar="[RUN]", required=False)
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="FIELD=VALUE", help="Change a field, as in params.lr=0.01."

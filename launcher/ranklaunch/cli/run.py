@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @click.command("run")
-@click.argument("spec_file", metavar="SPEC", type=click.Path(path_type=Path, readable=False))
+@options.spec_argument
 @options.set_option
 @click.option("--run-dir", type=click.Path(path_type=Path), help="The run's folder; new or empty.")
 @options.target_options
@@ -44,19 +44,21 @@ def command(
 
 
 def start(job: Job, detach: bool) -> None:
-    from ranklaunch.views import console, summary
+    if not detach:
+        sys.exit(show_and_run(job)["exit_code"])
+    for warning in job.warnings:
+        options.remark(warning)
+    job.detach()
+    options.remark(f"started in {job.writer.run.path}")
+    click.echo(job.writer.run.record()["id"])
+
+
+def show_and_run(job: Job) -> dict[str, Any]:
+    from ranklaunch.views import console
 
     run = job.writer.run
-    if detach:
-        for warning in job.warnings:
-            options.remark(warning)
-        job.detach()
-        options.remark(f"started in {run.path}")
-        click.echo(run.record()["id"])
-        return
+    console.write(console.STDERR, f"launch: run {run.record()['id']} in {run.path}")
     with console.Console(run):
         status = job.run()
-    if status["cause"]:
-        console.write(console.STDERR, f"\nlaunch: failed: {summary.cause_text(status['cause'])}\n")
-    console.write(console.STDOUT, summary.closing(status))
-    sys.exit(status["exit_code"])
+    console.show_outcome(status, console.STDOUT)
+    return status

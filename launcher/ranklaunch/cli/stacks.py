@@ -7,7 +7,7 @@ import click
 
 from ranklaunch.cli import options
 from ranklaunch.errors import LaunchError
-from ranklaunch.store.runs import find_run
+from ranklaunch.submit.handles import open_run
 from ranklaunch.views import summary
 
 _ANSWER_SECONDS = 30
@@ -17,7 +17,7 @@ _ANSWER_SECONDS = 30
 @options.run_argument
 def command(reference: str | None) -> None:
     """Show the Python stacks of the live ranks, equal ones grouped."""
-    run = find_run(reference)
+    run = open_run(reference, ["stacks"])
     answer = run.stacks_file(run.request("stacks")) if run.is_live() else None
     deadline = time.monotonic() + _ANSWER_SECONDS
     while answer is None or not answer.exists():

@@ -9,7 +9,8 @@ import click
 from ranklaunch.cli import options
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.store.run import RunFolder
-from ranklaunch.store.runs import all_runs, find_run
+from ranklaunch.store.runs import all_runs
+from ranklaunch.submit.handles import open_run, with_handle
 from ranklaunch.views import summary
 
 _ANSWER_SECONDS = 60
@@ -19,11 +20,11 @@ _ANSWER_SECONDS = 60
 @options.run_argument
 def command(reference: str | None) -> None:
     """Stop a run cleanly, and wait until it has ended."""
-    run = find_run(reference) if reference else _the_live_run()
+    run = open_run(reference) if reference else _the_live_run()
     if run.is_live():
         request = run.requests / run.request("stop")
         deadline = time.monotonic() + _ANSWER_SECONDS
-        while run.is_live():
+        while run.is_live() or (run.is_run() and run.has_driver()):
             if time.monotonic() > deadline and request.exists():
                 raise LaunchError(
                     f"the driver has not taken the request in {_ANSWER_SECONDS} s. Is it suspended?"
@@ -36,12 +37,12 @@ def command(reference: str | None) -> None:
 
 def _the_live_run() -> RunFolder:
     live = {}
-    for run in all_runs():
+    for run in map(with_handle, all_runs()):
         with contextlib.suppress(LaunchError):
             if run.is_live():
                 live[run.path.name] = run
     if len(live) <= 1:
-        return next(iter(live.values())) if live else find_run(None)
+        return next(iter(live.values())) if live else open_run(None)
     if not sys.stdin.isatty():
         raise InputError(f"{len(live)} runs are live: {', '.join(live)}. Say which, as in `launch stop RUN`.")
     for number, name in enumerate(live, 1):

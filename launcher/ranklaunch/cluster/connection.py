@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import contextlib
 import importlib
+import io
 import logging
 import os
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ranklaunch.background import in_background
 from ranklaunch.cluster.private import PrivateRay
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.plan.placement import Bundle, Offer
@@ -30,6 +30,8 @@ class Target:
     address: str | None = None
     hosts: Sequence[str] = ()
     hosts_python: str | None = None
+    srun_addresses: Mapping[str, str] | None = None  # in a Slurm allocation: the other hosts, reached by srun
+    nodes_may_come: bool = False  # the cluster is still starting
 
     @property
     def opening(self) -> str:
@@ -42,8 +44,11 @@ class Cluster:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.users_environment = dict(os.environ)  # before we change it for Ray
-        self._private = None if target.address else PrivateRay(target.hosts, target.hosts_python)
+        self._private = (
+            None if target.address else PrivateRay(target.hosts, target.hosts_python, target.srun_addresses)
+        )
         self._ray: Any = None
+        self._quiet = contextlib.ExitStack()
         self._suspects: set[str] = set()
 
     @property
@@ -52,18 +57,20 @@ class Cluster:
 
     async def open(self) -> None:
         os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"  # it would print a stack for our SIGTERM
+        # Ray prints its remarks about dead workers and nodes there, whatever it is told.
+        self._quiet.enter_context(contextlib.redirect_stdout(io.StringIO()))
         options: dict[str, Any] = {}
         if self._private:
             os.environ.update(self._private.env)
             # Ray's import takes as long as its start, so the two overlap.
-            importing = _in_background(lambda: importlib.import_module("ray"))
+            importing = in_background(lambda: importlib.import_module("ray"))
             address = await self._private.start()
             await importing
             options["_node_ip_address"] = self._private.own_address
         else:
             address = str(self.target.address)
             await _check_address(address)
-        self._ray = await _in_background(lambda: _connect(address, options))
+        self._ray = await in_background(lambda: _connect(address, options))
 
     async def offers(self) -> list[Offer]:
         """The nodes that can take ranks. Ray lists a lost node for another minute; we do not."""
@@ -103,9 +110,10 @@ class Cluster:
         ray, self._ray = self._ray, None
         if ray:
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(_in_background(ray.shutdown), 5)
+                await asyncio.wait_for(in_background(ray.shutdown), 5)
         if self._private:
             await self._private.close()
+        self._quiet.close()
 
     async def _answers(self, node: dict[str, Any]) -> bool:
         return node["NodeID"] not in self._suspects or await _listens(
@@ -149,18 +157,3 @@ async def _listens(host: str, port: int, seconds: float = _PROBE_SECONDS) -> boo
         return False
     writer.close()
     return True
-
-
-def _in_background(work: Callable[[], Any]) -> asyncio.Future[Any]:
-    """Like `asyncio.to_thread`, but a call that never returns does not keep the driver from leaving."""
-    result: concurrent.futures.Future[Any] = concurrent.futures.Future()
-    result.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            result.set_result(work())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(result)

@@ -14,6 +14,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from ranklaunch.cluster import actor
 from ranklaunch.cluster.bundle import code_archive
 from ranklaunch.cluster.member import Member, MemberLost
+from ranklaunch.errors import LaunchError
 from ranklaunch.plan.placement import Bundle, Offer
 
 ray.cloudpickle.register_pickle_by_value(actor)
@@ -76,7 +77,7 @@ class Gang:
 
     async def release(self) -> None:
         async def close(member: Member) -> None:
-            with contextlib.suppress(MemberLost, asyncio.TimeoutError):
+            with contextlib.suppress(MemberLost, LaunchError, asyncio.TimeoutError):
                 if member.is_open:
                     await asyncio.wait_for(member.call("close"), 10)
             member.dismiss()

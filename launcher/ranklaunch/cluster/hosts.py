@@ -1,4 +1,4 @@
-"""The driver's end of `node.ray_host`: one host of a private Ray, here or behind ssh."""
+"""The driver's end of `node.ray_host`: one host of a private Ray, here or behind ssh or srun."""
 
 from __future__ import annotations
 
@@ -35,17 +35,26 @@ _FIRST_PYTHON_WITH_RAY = (
 )
 
 
+def _on_the_host(pythons: Sequence[str]) -> list[str]:
+    return ["sh", "-c", _FIRST_PYTHON_WITH_RAY, "sh", _HAS_RAY, _BOOTSTRAP, *pythons]
+
+
+def srun_command(host: str, pythons: Sequence[str]) -> list[str]:
+    one_task = ["--nodes=1", "--ntasks=1", "--overlap", "--mpi=none", "--export=ALL", "--chdir=/"]
+    return ["srun", f"--nodelist={host}", *one_task, *_on_the_host(pythons)]
+
+
 def ssh_command(host: str, pythons: Sequence[str]) -> list[str]:
-    remote = shlex.join(["sh", "-c", _FIRST_PYTHON_WITH_RAY, "sh", _HAS_RAY, _BOOTSTRAP, *pythons])
+    remote = shlex.join(_on_the_host(pythons))
     options = [word for option in _SSH_OPTIONS for word in ("-o", option)]
     return [*shlex.split(os.environ.get("LAUNCH_SSH") or "ssh"), "-T", *options, "--", host, remote]
 
 
 class Host:
-    def __init__(self, name: str, command: Sequence[str] | None = None) -> None:
+    def __init__(self, name: str, command: Sequence[str] | None = None, address: str = "") -> None:
         """Without a command, it is this machine."""
         self.name = name
-        self.address = ""  # as ssh reached it
+        self.address = self._known_address = address  # else as ssh reached it
         self._command = command or [sys.executable, "-c", _BOOTSTRAP]
         self._process: asyncio.subprocess.Process | None = None
         self._heartbeat: asyncio.Future[None] | None = None
@@ -66,7 +75,7 @@ class Host:
             raise LaunchError(f"cannot run {self._command[0]}: {error.strerror}. Install it.") from None
         self._send(base64.b64encode(code_archive()))
         facts = await self._answer(_ANSWER_SECONDS)
-        self.address = ([*facts["ssh"].split(), "", "", ""])[2]
+        self.address = self._known_address or [*facts["ssh"].split(), "", "", ""][2]
         ours = importlib.metadata.version("ray"), platform.python_version()
         if facts["ray"] != ours[0] or facts["python"].split(".")[:2] != ours[1].split(".")[:2]:
             raise LaunchError(

@@ -1,4 +1,4 @@
-"""A Ray of the job's own: a head on this machine and, given hosts, a node on each over ssh."""
+"""A Ray of the job's own: a head on this machine and, given hosts, a node on each over ssh or srun."""
 
 from __future__ import annotations
 
@@ -9,24 +9,31 @@ import os
 import secrets
 import socket
 import sys
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from typing import Any
 
 import psutil
 
-from ranklaunch.cluster.hosts import Host, ssh_command
+from ranklaunch.cluster.hosts import Host, srun_command, ssh_command
 from ranklaunch.errors import LaunchError
 
 HOST_LEASE_SECONDS = 15
 
 
 class PrivateRay:
-    def __init__(self, hosts: Sequence[str], python: str | None) -> None:
+    def __init__(
+        self, hosts: Sequence[str], python: str | None, srun_addresses: Mapping[str, str] | None
+    ) -> None:
         pythons = [python] if python else [sys.executable, "python3", "python"]
-        own = next((name for name in hosts if _is_this_machine(name)), None)
         self._head = Host("this machine")
-        self._others = [Host(name, ssh_command(name, pythons)) for name in hosts if name != own]
-        self._head_takes_ranks = own is not None or not hosts
+        if srun_addresses is None:
+            own = next((name for name in hosts if _is_this_machine(name)), None)
+            self._others = [Host(name, ssh_command(name, pythons)) for name in hosts if name != own]
+        else:
+            self._others = [
+                Host(name, srun_command(name, pythons), at) for name, at in srun_addresses.items()
+            ]
+        self._head_takes_ranks = len(self._others) < len(hosts) or not hosts
         self._names = list(hosts)
         self._revivals: dict[Host, asyncio.Future[None]] = {}
         self._head_address = ""

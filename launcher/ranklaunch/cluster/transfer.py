@@ -30,7 +30,8 @@ async def fetch(member: Member, entry: FileEntry, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with open(target, "wb") as file:
         async for data in _in_order(
-            lambda at: member.call("read", entry["source"], at, CHUNK_BYTES), entry["size"]
+            lambda at: member.call("read", entry["source"], at, min(CHUNK_BYTES, entry["size"] - at)),
+            entry["size"],
         ):
             await asyncio.to_thread(keep, file, data)
         await asyncio.to_thread(os.fsync, file.fileno())

@@ -109,7 +109,9 @@ class HangWatch:
     def _last_sign(self, state: _Rank) -> float:
         # A script cannot say that it validates, but it usually prints while it does.
         counts_output = self._timeouts.step == "auto" and not self._is_recipe
-        return max(state.sign, self._last_pause_sign, self._last_output if counts_output else -math.inf)
+        sign = max(state.sign, self._last_pause_sign)
+        latest_excuse = sign + (AUTO_STEP_FACTOR - 1) * self._step_limit(state)  # a hung job may print too
+        return max(sign, min(self._last_output, latest_excuse)) if counts_output else sign
 
     def _step_limit(self, state: _Rank) -> float:
         if self._timeouts.step != "auto":

@@ -45,6 +45,7 @@ class _Attempt:
     at_barrier: dict[int, bool] = field(default_factory=dict)
     leaving: set[int] = field(default_factory=set)  # main processes past the barrier
     parts: dict[int, set[int]] = field(default_factory=dict)  # ranks by checkpoint step
+    last_whole_step: int | None = None
     told: set[str] = field(default_factory=set)
     overdue: str = ""
     stepped: bool = False
@@ -203,9 +204,12 @@ class Machine:
     def _part_arrived(self, rank: int, step: int) -> Actions:
         attempt = self._attempt
         attempt.parts.setdefault(step, set()).add(rank)
-        if len(attempt.parts[step]) < (attempt.world_size if self._spec.checkpoints.ranks == "all" else 1):
+        needed = attempt.world_size if self._spec.checkpoints.ranks == "all" else 1
+        # A rank may save a step again; its new part then joins the others' earlier ones.
+        if len(attempt.parts[step]) < needed and step != attempt.last_whole_step:
             return
         del attempt.parts[step]
+        attempt.last_whole_step = step
         newest = self.committed_step
         if newest is not None and step < newest:
             text = (

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import replace
 from typing import Any
 
-from ranklaunch.cluster import transfer
+from ranklaunch.background import every
 from ranklaunch.cluster.member import Member, MemberLost, NodeDiskFull
 from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Failure, diagnose
@@ -18,11 +18,10 @@ from ranklaunch.control.known_errors import DISK_ADVICE, Blame
 from ranklaunch.driver.collector import Collector, restore_folder
 from ranklaunch.driver.orders import Orders
 from ranklaunch.driver.recorder import Recorder
-from ranklaunch.driver.site import Site, every
+from ranklaunch.driver.site import Site
 from ranklaunch.errors import LaunchError
 from ranklaunch.plan import environment
 from ranklaunch.spec.model import Device, JobSpec
-from ranklaunch.store.checkpoints import inside
 from ranklaunch.store.logs import Source
 
 _STACK_SECONDS = 6
@@ -82,9 +81,11 @@ class Attempt:
         return ev.StacksTaken(self.number, frames, [stack["rank"] for stack in stacks if stack["suspended"]])
 
     def commit(self, order: ev.Commit) -> None:
+        committing = self._collector.commit(order)
+
         async def commit() -> None:
             async with self._failures_posted():
-                await self._collector.commit(order, len(self._site.members))
+                await committing
 
         self._track(commit())
 
@@ -142,6 +143,12 @@ class Attempt:
         elif kind == "note" and event["text"] not in self._notes:
             self._notes.add(event["text"])
             recorder.tell(event["text"])
+        elif kind == "left_behind" and kind not in self._notes:
+            self._notes.add(kind)
+            recorder.warn(
+                f"rank {rank}'s command ended while `{'`, `'.join(event['commands'])}` still ran, so that "
+                "was killed. If it is the training, take the & off its line, or end the script with `wait`."
+            )
         elif kind == "watched":
             self._watch_matched.append(event["matched"])
         elif kind == "trouble":
@@ -217,10 +224,7 @@ class Attempt:
 
     async def _clear_node(self, rank: int, member: Member, orders: Orders) -> None:
         async with self._failures_posted():
-            for entry in await member.call("outputs", rank, orders.outputs(rank)):
-                await transfer.fetch(
-                    member, entry, self._recorder.writer.run.outputs(rank) / inside(entry["name"])
-                )
+            await self._collector.collect_outputs(member, rank, orders.outputs(rank))
         async with self._failures_posted():
             await member.call("forget_attempt")
             await member.call("remove", restore_folder(self._site.facts[member]["scratch"]))

@@ -1,4 +1,4 @@
-"""Checkpoints on their way between the nodes and the run folder.
+"""Checkpoints and outputs on their way between the nodes and the run folder.
 
 The order is what keeps them safe: transfer and check the hash, fsync, commit the manifest, and only
 then prune the older ones and free the node's copy.
@@ -8,28 +8,34 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import shutil
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Coroutine
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ranklaunch.background import every
 from ranklaunch.cluster import transfer
 from ranklaunch.cluster.member import Member
 from ranklaunch.control import events as ev
 from ranklaunch.control.retention import to_prune
 from ranklaunch.driver.recorder import Recorder
-from ranklaunch.driver.site import Site, every
-from ranklaunch.errors import InputError
+from ranklaunch.driver.site import Site
+from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.checkpoints import Checkpoint, StoredFile, inside
+from ranklaunch.store.durable import link_or_copy
 
 _TRANSFERS_AT_ONCE = 2
 
 
-@dataclass
-class _Incoming:
+@dataclass(frozen=True)
+class _Part:
+    """One rank's files, whole on the driver's disk."""
+
     folder: Path
-    files: dict[str, StoredFile] = field(default_factory=dict)
+    files: list[StoredFile]
 
 
 class Collector:
@@ -38,7 +44,10 @@ class Collector:
     def __init__(self, spec: JobSpec, attempt: int, recorder: Recorder) -> None:
         self._spec, self._attempt, self._recorder = spec, attempt, recorder
         self._store = recorder.writer.run.checkpoints
-        self._incoming: dict[int, _Incoming] = {}
+        self._has_parts = spec.checkpoints.ranks == "all"
+        self._parts: defaultdict[int, dict[int, _Part]] = defaultdict(dict)  # by step and rank
+        self._last_step: int | None = None
+        self._superseded: list[_Part] = []
         self._numbers = itertools.count()
         self._transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
         self._committing = asyncio.Lock()
@@ -49,38 +58,68 @@ class Collector:
         return self._in_turn[rank]
 
     async def receive(self, member: Member, rank: int, offer: dict[str, Any]) -> None:
-        step = offer["step"]
-        if step not in self._incoming:
-            self._incoming[step] = _Incoming(
-                self._store.incoming(f"{step}-{self._attempt}-{next(self._numbers)}")
-            )
-        incoming = self._incoming[step]
-        incoming.folder.mkdir(parents=True, exist_ok=True)
+        part = _Part(self._new_folder(offer["step"]), [])
         async with self._transfers:
             for entry in offer["files"]:
-                name = self._store.stored_name(
-                    entry["name"], rank if self._spec.checkpoints.ranks == "all" else None
-                )
-                await transfer.fetch(member, entry, incoming.folder / inside(name))
-                incoming.files[name] = StoredFile(name, entry["size"], entry["sha256"])
+                name = self._store.stored_name(entry["name"], rank if self._has_parts else None)
+                await transfer.fetch(member, entry, part.folder / inside(name))
+                part.files.append(StoredFile(name, entry["size"], entry["sha256"]))
+        if earlier := self._parts[offer["step"]].get(rank):
+            self._superseded.append(earlier)
+        self._parts[offer["step"]][rank] = part
 
-    async def commit(self, order: ev.Commit, world_size: int) -> None:
-        incoming = self._incoming.pop(order.step)
-        parts = world_size if self._spec.checkpoints.ranks == "all" else 0
-        facts = {"step": order.step, "attempt": self._attempt, "parts": parts}
+    def commit(self, order: ev.Commit) -> Coroutine[Any, Any, None]:
+        """Takes the parts as they are now. The last step's stay, in case one is saved again."""
+        if self._last_step not in (None, order.step):
+            self._superseded += self._parts.pop(self._last_step or 0).values()
+        self._last_step = order.step
+        superseded, self._superseded = self._superseded, []
+        return self._commit(order, list(self._parts[order.step].values()), superseded)
+
+    async def _commit(self, order: ev.Commit, parts: list[_Part], superseded: list[_Part]) -> None:
+        files = [file for part in parts for file in part.files]
+        facts = {"step": order.step, "attempt": self._attempt, "parts": len(parts) if self._has_parts else 0}
+
+        def store() -> None:
+            folder = parts[0].folder
+            if self._has_parts:
+                folder = self._new_folder(order.step)
+                for part in parts:
+                    shutil.copytree(part.folder, folder, copy_function=link_or_copy, dirs_exist_ok=True)
+            self._store.commit(folder, files, facts, order.set_aside)
+            for part in superseded:
+                shutil.rmtree(part.folder, ignore_errors=True)
+
         async with self._committing:
-            await asyncio.to_thread(
-                self._store.commit, incoming.folder, list(incoming.files.values()), facts, order.set_aside
-            )
+            await asyncio.to_thread(store)
             if order.set_aside:
                 return
-            self._recorder.event(
-                "checkpoint", step=order.step, bytes=sum(file.size for file in incoming.files.values())
-            )
+            self._recorder.event("checkpoint", step=order.step, bytes=sum(file.size for file in files))
             self._recorder.scores.committed(order.step)
             self._recorder.rescore()
             for step in to_prune(self._spec.checkpoints, self._store.steps(), self._recorder.scores.by_step):
                 await asyncio.to_thread(self._store.prune, step)
+
+    def _new_folder(self, step: int) -> Path:
+        return self._store.incoming(f"{step}-{self._attempt}-{next(self._numbers)}")
+
+    async def collect_outputs(self, member: Member, rank: int, order: dict[str, Any]) -> None:
+        """A file that cannot be read is a warning. One that an earlier attempt wrote differently is kept."""
+        entries, problems = await member.call("outputs", rank, order)
+        for entry in entries:
+            target = self._recorder.writer.run.outputs(rank) / inside(entry["name"])
+            draft = target.with_name(f".incoming-{self._attempt}")
+            try:
+                await transfer.fetch(member, entry, draft)
+                if target.is_file() and not await asyncio.to_thread(_continues, draft, target):
+                    target.rename(f"{target}.before-attempt-{self._attempt}")
+                draft.rename(target)
+            except LaunchError as error:
+                problems.append(str(error))
+            finally:
+                draft.unlink(missing_ok=True)
+        for problem in problems:
+            self._recorder.warn(f"an output of rank {rank} was not collected: {problem}")
 
     async def discard_incomplete(self) -> None:
         await asyncio.to_thread(self._store.recover)
@@ -124,6 +163,14 @@ class Collector:
 
         await every(itertools.starmap(copy, copies))
         return folders, files
+
+
+def _continues(new: Path, old: Path) -> bool:
+    with open(new, "rb") as longer, open(old, "rb") as shorter:
+        while block := shorter.read(1 << 20):
+            if longer.read(len(block)) != block:
+                return False
+    return True
 
 
 def restore_folder(scratch: str) -> str:

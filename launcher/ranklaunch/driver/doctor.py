@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from ranklaunch.background import every
 from ranklaunch.cluster.connection import Cluster, Target
 from ranklaunch.cluster.member import MemberLost
 from ranklaunch.control import health
 from ranklaunch.control.health import Finding
 from ranklaunch.driver.links import Listener
 from ranklaunch.driver.loop import Driver
-from ranklaunch.driver.site import Site, every
+from ranklaunch.driver.site import Site
 from ranklaunch.errors import LaunchError
 from ranklaunch.plan import binding, environment, placement
 from ranklaunch.spec.model import JobSpec, Resources, Timeouts

@@ -17,6 +17,7 @@ from ranklaunch.control.failures import Cause, Failure
 from ranklaunch.control.machine import Machine
 from ranklaunch.driver.attempt import Attempt
 from ranklaunch.driver.links import Listener
+from ranklaunch.driver.mirroring import Mirroring
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.site import Site
 from ranklaunch.spec.model import JobSpec
@@ -53,7 +54,10 @@ class Driver:
         self._tasks: set[asyncio.Future[None]] = set()
         self._outcome: asyncio.Future[ev.Finish]
         self._was_asked_to_stop = False
+        self._is_in_a_hurry = False
         self._had_gang = False
+        env = cluster.users_environment | spec.env
+        self._mirroring = Mirroring(spec.storage, env, self._recorder) if spec.storage else None
 
     async def run(self) -> dict[str, Any]:
         loop = asyncio.get_running_loop()
@@ -61,17 +65,41 @@ class Driver:
         loop.add_signal_handler(signal.SIGINT, self._stop, _INTERRUPTED)
         loop.add_signal_handler(signal.SIGTERM, self._stop, _STOPPED)
         loop.add_signal_handler(signal.SIGHUP, lambda: None)  # a closed terminal leaves the job running
+        loop.add_signal_handler(signal.SIGUSR1, self._preempt)  # Slurm's warning
+        self._recorder.update(preempted=False, mirror=None)
         self._spawn(self._keep_time())
+        if self._mirroring:
+            self._spawn(self._mirroring.keep_up())
         finish = await self._outcome
         for task in list(self._tasks):
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        try:
-            await self._site.release()
-        finally:
-            await self._cluster.close()
-        # Last, so that a run that shows as ended has left nothing behind.
-        return self._recorder.finish(finish)
+        for tidy_up in (self._site.release, self._cluster.close):
+            try:
+                await tidy_up()
+            except Exception as error:  # Ray itself may be gone; the outcome must still be written
+                self._recorder.warn(f"tidying up failed: {error!r}")
+        patience = self._spec.timeouts.stop if self._was_asked_to_stop else self._spec.timeouts.storage
+        is_mirrored = await self._complete_mirror(patience)
+        # So late that a run that shows as ended has left nothing behind.
+        status = self._recorder.finish(finish)
+        if is_mirrored:
+            await self._complete_mirror(patience)
+        return status
+
+    async def _complete_mirror(self, patience: float) -> bool:
+        if self._mirroring is None:
+            return False
+        catching_up = asyncio.ensure_future(self._mirroring.catch_up(patience))
+        while not catching_up.done() and not self._is_in_a_hurry:
+            await asyncio.wait([catching_up], timeout=_TICK_SECONDS)
+            if self._recorder.status["ended"] is None:
+                self._recorder.flush()
+        return not catching_up.cancel() and catching_up.result()
+
+    def _preempt(self) -> None:
+        self._recorder.update(preempted=True)
+        self._stop(_STOPPED)
 
     async def _keep_time(self) -> None:
         awake = time.monotonic()
@@ -100,7 +128,7 @@ class Driver:
         at_once = self._was_asked_to_stop and exit_code == _INTERRUPTED
         if exit_code == _INTERRUPTED and not at_once:
             self._recorder.tell("press Ctrl-C again to end at once")
-        self._was_asked_to_stop = True
+        self._was_asked_to_stop, self._is_in_a_hurry = True, self._is_in_a_hurry or at_once
         self._post(ev.StopRequested(exit_code, at_once))
 
     def _post(self, event: ev.Event) -> None:

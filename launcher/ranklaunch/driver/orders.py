@@ -58,6 +58,9 @@ class Orders:
             "cwd": self._working_folder(number),
             "cpus": rank.cpus,
             "mirror": self._plan.nodes[rank.node].workdir if spec.cwd == "per_rank" else None,
+            "written": [
+                p.replace("${RANK_ID}", str(number)) for p in (*spec.outputs, spec.checkpoints.watch) if p
+            ],
             "watch": watch and watch.replace("${RANK_ID}", str(number)),
             "patterns": spec.metrics.patterns,
             "common_lines": spec.recipe is None,

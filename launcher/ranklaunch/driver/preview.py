@@ -33,7 +33,7 @@ async def _ask_the_nodes(spec: JobSpec, target: Target, tell: Callable[[str], No
     cluster = Cluster(target)
     site = Site(spec, cluster, Listener(tell=tell, warn=tell))
     try:
-        await site.assemble()
+        await site.assemble(stages_inputs=False)
         return site.plan
     finally:
         await site.release()

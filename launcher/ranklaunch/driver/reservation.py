@@ -68,7 +68,13 @@ async def reserve(
             if not gang:
                 cluster.look_for_replacements()
                 await asyncio.sleep(1)
-            what = "other jobs to free their resources" if gang else "a replacement node"
+            what = (
+                "other jobs to free their resources"
+                if gang
+                else "a replacement node"
+                if not cluster.target.nodes_may_come
+                else "the nodes"
+            )
             if time.monotonic() - started > limit:
                 shortfall = placement.shortfall(wanted, offers)
                 error = PlacementError if gang else NoReplacement

@@ -10,26 +10,27 @@ import random
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO
 
+from ranklaunch.background import every
 from ranklaunch.cluster import transfer
 from ranklaunch.cluster.connection import Cluster
 from ranklaunch.cluster.member import Member
-from ranklaunch.driver import reservation, tables, workdir
+from ranklaunch.driver import reservation, tables
+from ranklaunch.driver.inputs import Inputs
 from ranklaunch.driver.links import Links, Listener
 from ranklaunch.errors import LaunchError
 from ranklaunch.plan import binding, cards, environment, placement
 from ranklaunch.plan.binding import Node, Plan
 from ranklaunch.plan.ranktable import RankTable
 from ranklaunch.spec.model import Device, JobSpec
+from ranklaunch.store import workdir
 
 if TYPE_CHECKING:
     from ranklaunch.cluster.gang import Gang, GangNode
 
-T = TypeVar("T")
 _SETUP_SECONDS = 900.0
 
 
@@ -47,12 +48,13 @@ class Site:
         self.table: RankTable | None = None
         self.wanted_ranks = 0
         self._gang: Gang | None = None
+        self._inputs = Inputs(spec, cluster.users_environment | spec.env, listener.tell)
 
     @property
     def is_ready(self) -> bool:
         return bool(self.members) and not any(member.is_lost for member in self.members)
 
-    async def assemble(self, previous_device: Device | None = None) -> None:
+    async def assemble(self, previous_device: Device | None = None, stages_inputs: bool = True) -> None:
         """`previous_device` is that of the job's earlier gang, whose nodes may have been lost."""
         await self.reserve(previous_device)
         prepared = await self.prepare(self.nodes)
@@ -67,6 +69,9 @@ class Site:
             pods = [next(iter(node.cards.values()))["super_pod_id"] for node in prepared]
             order = sorted(range(len(pods)), key=lambda index: pods.index(pods[index]))
             self.nodes, prepared = [self.nodes[i] for i in order], [prepared[i] for i in order]
+        if stages_inputs:
+            staged = await self._inputs.stage([node.leader for node in self.nodes], prepared)
+            prepared = [replace(node, inputs=paths) for node, paths in zip(prepared, staged, strict=True)]
         self.plan = binding.bind(self._spec, self.device, prepared, self.table)
         for warning in self.plan.warnings:
             self._listener.warn(warning)
@@ -92,7 +97,8 @@ class Site:
         counts = placement.ranks_by_node(spec, self.table, len(cluster.target.hosts) or 1)
         self.wanted_ranks = sum(counts)
         demand = reservation.Demand(spec, self.device, counts, self.table)
-        self._gang, offers = await reservation.reserve(demand, cluster, previous_device is not None, tell)
+        may_wait = previous_device is not None or cluster.target.nodes_may_come
+        self._gang, offers = await reservation.reserve(demand, cluster, may_wait, tell)
         tell(f"reserved {self._gang.size} rank(s); starting their actors")
         await self._gang.start_actors(offers)
         self.nodes = sorted(self._gang.nodes, key=self._rank_order)
@@ -105,7 +111,7 @@ class Site:
         await every(map(self._compare_clock, self.nodes))
 
     async def prepare(self, nodes: list[GangNode]) -> list[Node]:
-        with tempfile.TemporaryFile() as archive:
+        with tempfile.TemporaryFile(buffering=0) as archive:
             if not all(node.is_local for node in nodes):
                 await asyncio.to_thread(workdir.pack, Path(self._spec.workdir), archive)
                 self._listener.tell(f"shipping the workdir ({archive.tell() / (1 << 20):.1f} MiB)")
@@ -207,13 +213,3 @@ class Site:
             "card_addresses", self._spec.ascend.hccn_conf, physical_ids, node.env
         )
         return replace(node, card_addresses=addresses)
-
-
-async def every(jobs: Iterable[Awaitable[T]]) -> list[T]:
-    """Like `asyncio.gather`, but the first error cancels the rest."""
-    tasks = [asyncio.ensure_future(job) for job in jobs]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()

@@ -6,13 +6,18 @@ import contextlib
 import glob
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+import tarfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
+
+from ranklaunch.errors import LaunchError
 
 # A larger folder is data: it is linked whole, and so shared between the ranks.
 MIRRORED_ENTRIES = 2000
+COPIED_BYTES = 256 << 10
 
 
 class FileEntry(TypedDict):
@@ -48,31 +53,73 @@ def matching(folder: Path, patterns: Iterable[str], skipped: Sequence[str]) -> I
                     yield path
 
 
-def mirror(source: Path, target: Path, skipped: Sequence[str]) -> list[Path]:
-    """Make `source`'s files visible in `target` through links. Returns what was made, parents first."""
-    made = []
-    target.mkdir(parents=True, exist_ok=True)
-    for entry in source.iterdir():
-        copy = target / entry.name
-        if str(entry) in skipped or entry.name in (".git", "__pycache__") or copy.is_symlink():
-            continue
-        if entry.is_dir() and not entry.is_symlink() and _is_small(entry):
-            made += [copy, *mirror(entry, copy, skipped)]
-        elif not copy.exists():
-            copy.symlink_to(entry)
-            made.append(copy)
-    return made
+class PrivateFolder:
+    """Makes a workdir's files visible in a rank's own folder, and later leaves only what the rank wrote."""
 
+    def __init__(self) -> None:
+        self._made: dict[Path, int | None] = {}  # parents first; for a copy, its modification time
 
-def remove_mirror(made: Sequence[Path]) -> None:
-    """Leave only what the rank wrote."""
-    for path in reversed(made):
-        with contextlib.suppress(OSError):
-            if path.is_symlink():
-                path.unlink()
+    def fill(self, source: Path, target: Path, order: Mapping[str, Any]) -> None:
+        # A write through a link would change the original, for every rank.
+        written = set(matching(source, order["written"], order["skipped"]))
+
+        def is_copied(file: Path) -> bool:
+            may_hold_secrets = bool(order["secrets"]) and file.suffix in (".yaml", ".yml")
+            return file in written or (file.stat().st_size <= COPIED_BYTES and not may_hold_secrets)
+
+        self._fill(source, target, order["skipped"], is_copied)
+
+    def is_untouched_copy(self, path: Path) -> bool:
+        return self._made.get(path) == path.stat().st_mtime_ns
+
+    def clear(self) -> None:
+        for path in reversed(self._made):
+            with contextlib.suppress(OSError):
+                if path.is_symlink() or self.is_untouched_copy(path):
+                    path.unlink()
+                else:
+                    path.rmdir()
+
+    def _fill(
+        self, source: Path, target: Path, skipped: Sequence[str], is_copied: Callable[[Path], bool]
+    ) -> None:
+        target.mkdir(parents=True, exist_ok=True)
+        for entry in source.iterdir():
+            own = target / entry.name
+            if str(entry) in skipped or entry.name in (".git", "__pycache__") or own.is_symlink():
+                continue
+            if entry.is_dir() and not entry.is_symlink() and _is_small(entry):
+                self._made[own] = None
+                self._fill(entry, own, skipped, is_copied)
+            elif own.exists():
+                continue
+            elif (
+                entry.is_file() and not entry.is_symlink() and os.access(entry, os.R_OK) and is_copied(entry)
+            ):
+                self._made[own] = Path(shutil.copy2(entry, own)).stat().st_mtime_ns
             else:
-                path.rmdir()
+                own.symlink_to(entry)
+                self._made[own] = None
 
 
 def _is_small(folder: Path) -> bool:
     return os.access(folder, os.R_OK | os.X_OK) and not any(islice(folder.rglob("*"), MIRRORED_ENTRIES, None))
+
+
+def write_at(path: Path, offset: int, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            # A link may lead anywhere, but nothing may be written through one.
+            if not (folder / member.name).parent.resolve().is_relative_to(folder.resolve()):
+                raise LaunchError(f"{archive} holds {member.name}, which leads outside it. Pack it again.")
+            (folder / member.name).unlink(missing_ok=True)
+            tar.extraction_filter = lambda member, _: member
+            tar.extract(member, folder)

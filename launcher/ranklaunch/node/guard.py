@@ -1,7 +1,8 @@
 """Runs one command, and ends everything it started when it exits or its supervisor disappears.
 
 This file is a script of its own. Its standard input is a socket to the supervisor: a JSON request
-comes in, the pid and the exit code go out, and the end of input is the order to kill.
+comes in, the pid and the exit code go out. Any further input announces a stop, and the end of
+input is the order to kill.
 """
 
 from __future__ import annotations
@@ -80,16 +81,46 @@ def _start(request: dict[str, Any]) -> subprocess.Popen[bytes]:
     )
 
 
-def _wait(pid: int, wake_up: int) -> int | None:
-    """The child's exit code, or None once the supervisor has hung up."""
-    while True:
-        ended, status = os.waitpid(-1, os.WNOHANG)
-        if ended == pid:
-            return os.waitstatus_to_exitcode(status)
-        if not ended:
-            if 0 in select.select([0, wake_up], [], [])[0]:
+class _Waiter:
+    def __init__(self) -> None:
+        self.is_stopping = False
+        self._wake_up, signal_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(signal_end, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def for_command(self, pid: int) -> int | None:
+        """Its exit code, or None once the supervisor has hung up."""
+        while True:
+            ended, status = os.waitpid(-1, os.WNOHANG)
+            if ended == pid:
+                return os.waitstatus_to_exitcode(status)
+            if not ended and not self._sleep(None):
                 return None
-            os.read(wake_up, 4096)
+
+    def for_the_rest(self) -> None:
+        """In a stop a shell dies at once, while the script behind it still saves."""
+        deadline = time.monotonic() + _LINGER_SECONDS
+        while has_children() and self._sleep(0.05) and (self.is_stopping or time.monotonic() < deadline):
+            pass
+
+    def _sleep(self, seconds: float | None) -> bool:
+        for ready in select.select([0, self._wake_up], [], [], seconds)[0]:
+            try:
+                data = os.read(ready, 4096)
+            except ConnectionError:
+                data = b""
+            if not data:
+                return False
+            self.is_stopping = self.is_stopping or ready == 0
+        return True
+
+
+def _command_lines(pids: list[int]) -> list[str]:
+    lines = []
+    for pid in pids[:3]:
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", errors="replace") as file:
+            lines.append(file.read(100).replace("\0", " ").strip())
+    return [line for line in lines if line]
 
 
 def main() -> None:
@@ -97,9 +128,7 @@ def main() -> None:
         os._exit(0)
     os.setsid()
     adopt_orphans()
-    wake_up, signal_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(signal_end, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
+    waiter = _Waiter()
     request = json.loads(sys.stdin.buffer.readline())
     try:
         child = _start(request)
@@ -112,12 +141,12 @@ def main() -> None:
         _tell(code=127 if isinstance(error, FileNotFoundError) else 126, killed=False)
         return
     _tell(pid=child.pid)
-    code = _wait(child.pid, wake_up)
+    code = waiter.for_command(child.pid)
     if code is not None:
         _tell(code=code, killed=False)
-        deadline = time.monotonic() + _LINGER_SECONDS
-        while has_children() and time.monotonic() < deadline:
-            time.sleep(0.01)
+        waiter.for_the_rest()
+        if has_children():
+            _tell(left=_command_lines(_descendants()))
     end_descendants()
     if code is None:
         _tell(code=-signal.SIGKILL, killed=True)

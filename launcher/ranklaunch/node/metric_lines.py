@@ -18,18 +18,18 @@ _HELD_OUT = r"(?:val|valid|validation|eval|evaluation|test)"
 _KEYWORDS = ("loss", "step", "epoch")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _NOT_PROGRESS = re.compile(r"^\[(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)\] [A-Z_]+\(|\bNamespace\(")
-_EPOCH = re.compile(r"\bepoch" + _POSITION, re.I)
-_GLOBAL_STEP = re.compile(r"\bglobal[_ ]step" + _POSITION, re.I)
-_STEP = re.compile(r"(?<!per )\b(?:step|iter|iteration)" + _POSITION, re.I)
-_BATCH = re.compile(r"(?<!per )\bbatch" + _POSITION, re.I)
-_HELD_OUT_WORD = re.compile(rf"(?<![\w/.-]){_HELD_OUT}(?![\w/.-]| loss)", re.I)  # not part of a path
+_EPOCH = re.compile(r"\bepoch" + _POSITION, re.I | re.A)
+_GLOBAL_STEP = re.compile(r"\bglobal[_ ]step" + _POSITION, re.I | re.A)
+_STEP = re.compile(r"(?<!per )\b(?:step|iter|iteration)" + _POSITION, re.I | re.A)
+_BATCH = re.compile(r"(?<!per )\bbatch" + _POSITION, re.I | re.A)
+_HELD_OUT_WORD = re.compile(rf"(?<![\w/.-]){_HELD_OUT}(?![\w/.-]| loss)", re.I | re.A)  # not part of a path
 _VALUE = re.compile(
     rf"\b(?:({_HELD_OUT})[ _/]|train(?:ing)?[ _/])?(\w*loss|loss_\w+|lr|batch_cost|reader_cost|ips)"
     rf"{_IS}(?:loss:)?[\[(]? ?({_NUMBER})",
-    re.I,
+    re.I | re.A,
 )
-_LOSS_SETTING = re.compile(r"^(?:lambda|weight|use)_|_(?:scale|weight|type|factor|coef)(?:_|$)", re.I)
-_TIME = re.compile(rf"(per[ _]step|one step cost|epoch)[ _]time{_IS}({_NUMBER}) ?(ms|s)\b", re.I)
+_LOSS_SETTING = re.compile(r"^(?:lambda|weight|use)_|_(?:scale|weight|type|factor|coef)(?:_|$)", re.I | re.A)
+_TIME = re.compile(rf"(per[ _]step|one step cost|epoch)[ _]time{_IS}({_NUMBER}) ?(ms|s)\b", re.I | re.A)
 _COUNTS_ON = -1  # as an epoch's length: the script's steps already count on across epochs
 
 

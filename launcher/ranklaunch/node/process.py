@@ -26,6 +26,7 @@ class GuardedProcess:
     ) -> None:
         self.pid: int | None = None
         self.ending: dict[str, Any] | None = None  # code (negative for a signal), time, killed
+        self.left_behind: list[str] = []  # commands that outlived it, and were killed
         self.gone = False  # and all that it started, too
         self._socket, theirs = socket.socketpair()
         self._unread = b""
@@ -79,10 +80,21 @@ class GuardedProcess:
                 os.close(self._pipes.pop(stream))
         return output
 
-    def signal_group(self, number: int) -> None:
+    def _signal_group(self, number: int) -> None:
         if self.pid is not None and self.ending is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.pid, number)
+
+    def terminate(self, trainer: int | None) -> None:
+        """Where the script behind a shell is known, a `tee` that it prints through is spared."""
+        with contextlib.suppress(OSError):
+            self._socket.send(b"stopping")
+        if trainer in (None, self.pid):
+            self._signal_group(signal.SIGTERM)
+        elif self.ending is None:
+            for pid in filter(None, (trainer, self.pid)):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGTERM)
 
     def kill(self) -> None:
         with contextlib.suppress(OSError):
@@ -100,13 +112,15 @@ class GuardedProcess:
             for report in map(json.loads, lines):
                 if "pid" in report:
                     self.pid = report["pid"]
+                elif "left" in report:
+                    self.left_behind = report["left"]
                 else:
                     self.ending = report
             if not data:
                 self._guard_left()
 
     def _guard_left(self) -> None:
-        self.signal_group(signal.SIGKILL)  # only if the guard itself was killed
+        self._signal_group(signal.SIGKILL)  # only if the guard itself was killed
         self.ending = self.ending or {"code": -signal.SIGKILL, "time": time.time(), "killed": False}
         self.gone = True
         self._socket.close()

@@ -52,6 +52,9 @@ async def _from_hook(pid: int, dump: Path) -> list[str]:
     """For nodes without py-spy, or without the right to trace: the start-up hook dumps on a signal."""
     try:
         before = dump.stat().st_size
+        caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())
+        if not caught or not int(caught[1], 16) >> (protocol.STACKS_SIGNAL - 1) & 1:
+            return []  # it has become another program, which the signal would kill
         os.kill(pid, protocol.STACKS_SIGNAL)
         text = ""
         for _ in range(15):

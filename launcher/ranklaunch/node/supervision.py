@@ -22,6 +22,8 @@ from ranklaunch.node.watch import CheckpointWatch
 from ranklaunch_worker import checkpoints, protocol
 
 _LAST_LINES = 60
+_KILL_SECONDS = 120  # a card's driver can take a minute to let go
+_SHUTDOWN_SECONDS = 600
 # MindSpore prints dozens of these as it shuts down, which would bury the script's last words.
 _CHATTER = re.compile(r"\[(DEBUG|INFO|WARNING)\] [A-Z_]+\(\d+")
 # A script may print a value and report it too. The printed one waits this long to be outvoted.
@@ -29,7 +31,9 @@ _PRINTED_DELAY = 0.2
 
 
 class Supervision:
-    def __init__(self, order: dict[str, Any], events: Spool, logs: Spool) -> None:
+    def __init__(
+        self, order: dict[str, Any], events: Spool, logs: Spool, watch: CheckpointWatch | None = None
+    ) -> None:
         self._order, self._events, self._logs = order, events, logs
         self.channel = protocol.Channel(order["env"][protocol.CHANNEL_VARIABLE])
         self.channel.create()
@@ -45,11 +49,7 @@ class Supervision:
         self._trainer_pid: int | None = None
         self._offers: asyncio.Queue[tuple[int, Path] | None] = asyncio.Queue()
         self._oom_kills = memory.oom_kills()
-        self._watch = None
-        if order["watch"]:
-            self._watch = CheckpointWatch(
-                Path(order["cwd"]), order["watch"], order["skipped"], order["from_step"]
-            )
+        self._watch = watch
         self.process = GuardedProcess(order["argv"], order["env"], order["cwd"], order["cpus"])
         self.finished = asyncio.ensure_future(self._run())
 
@@ -64,22 +64,45 @@ class Supervision:
 
     def release(self) -> None:
         while self._waiting_pids:
-            self.channel.release(self._waiting_pids.pop()).touch()
+            pid = self._waiting_pids.pop()
+            self.channel.release(pid).touch()
+            if pid != self.process.pid:  # the driver cannot tell its shutdown from the command's next part
+                with contextlib.suppress(psutil.Error):
+                    asyncio.get_running_loop().call_later(_SHUTDOWN_SECONDS, _kill, psutil.Process(pid))
+
+    async def terminate(self) -> None:
+        while self.process.pid is None and not self.process.gone:
+            await asyncio.sleep(0.01)
+        self.process.terminate(self.pid)
 
     async def kill(self) -> None:
         if self._watch and self.process.ending is None:
-            self._watch.finished_files(None)  # the last chance to see which files are closed
+            with contextlib.suppress(OSError):  # the last chance to see which files are closed
+                await asyncio.to_thread(self._watch.finished_files, None)
         self.process.kill()
-        await asyncio.shield(self.finished)
+        await asyncio.wait([self.finished], timeout=_KILL_SECONDS)
+        if self.process.gone or self.finished.done():
+            await asyncio.wait([self.finished])
+        else:
+            text = (
+                f"pid {self.pid} or a child of it survives SIGKILL. Check the node's cards and network disks"
+            )
+            self._emit("trouble", doing="ending the attempt", errno=None, text=text)
 
     async def _run(self) -> None:
-        with self._messages:
-            offering = asyncio.ensure_future(self._offer_checkpoints())
-            watching = asyncio.ensure_future(self._watch_files())
-            await self._follow_process()
-        await watching
-        self._offers.put_nowait(None)
-        await offering
+        offering = asyncio.ensure_future(self._offer_checkpoints())
+        watching = asyncio.ensure_future(self._watch_files())
+        try:
+            with self._messages:
+                await self._follow_process()
+            await watching
+            self._offers.put_nowait(None)
+            await offering
+        except Exception as error:  # unsupervised, the rank would block on its pipes and nobody would know
+            self.process.kill()
+            watching.cancel()
+            offering.cancel()
+            self._emit("trouble", doing="supervising a rank", errno=None, text=repr(error))
 
     async def _follow_process(self) -> None:
         announced_pid = None
@@ -104,6 +127,8 @@ class Supervision:
             self._take_output(stream, b"", last=True)
         self._emit_printed(float("inf"))
         assert self.process.ending is not None
+        if self.process.left_behind and self.process.ending["code"] == 0:
+            self._emit("left_behind", commands=self.process.left_behind)
         self._emit("exit", **self._report(**self.process.ending))
 
     def _report(self, code: int, time: float, killed: bool) -> dict[str, Any]:
@@ -210,3 +235,8 @@ class Supervision:
         self._events.put(
             {**fields, "kind": kind, "attempt": self._order["attempt"], "rank": self._order["rank"]}
         )
+
+
+def _kill(process: psutil.Process) -> None:
+    with contextlib.suppress(psutil.Error):
+        process.kill()

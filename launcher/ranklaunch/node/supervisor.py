@@ -6,19 +6,19 @@ import asyncio
 import contextlib
 import os
 import shutil
-import signal
 import socket
 import subprocess
-import tarfile
 import time
 from pathlib import Path
 from typing import Any
 
 from ranklaunch.node import cards, files, preparation, stacks
 from ranklaunch.node.claims import Claims
+from ranklaunch.node.input_cache import CacheEntry
 from ranklaunch.node.process import run_to_end
 from ranklaunch.node.spool import Spool
 from ranklaunch.node.supervision import Supervision
+from ranklaunch.node.watch import CheckpointWatch
 
 POLL_SECONDS = 1.0
 # Removes the scratch folder when the actor dies. The second try is for files of a dying rank.
@@ -32,7 +32,7 @@ class Supervisor:
         self._logs = Spool(scratch / "logs.spool")
         self._claims = Claims()
         self._running: dict[int, Supervision] = {}  # by rank; the scheduler has one too
-        self._mirrored: list[Path] = []
+        self._private_folder = files.PrivateFolder()
         self._last_poll = time.monotonic()
         self._lease: asyncio.Future[None] | None = None
         read_end, self._janitor = os.pipe()
@@ -99,50 +99,60 @@ class Supervisor:
         return await asyncio.to_thread(read)
 
     async def write(self, path: str, offset: int, data: bytes) -> None:
-        def write() -> None:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                file.seek(offset)
-                file.write(data)
-
-        await asyncio.to_thread(write)
+        await asyncio.to_thread(files.write_at, Path(path), offset, data)
 
     async def unpack(self, archive: str, folder: str) -> None:
-        def unpack() -> None:
-            Path(folder).mkdir()
-            with tarfile.open(archive) as tar:
-                tar.extraction_filter = lambda member, _: (
-                    member
-                )  # our own archive, whose links may lead anywhere
-                tar.extractall(folder)
-            os.unlink(archive)
+        await asyncio.to_thread(files.unpack, Path(archive), Path(folder))
+        os.unlink(archive)
 
-        await asyncio.to_thread(unpack)
+    async def exists(self, path: str) -> bool:
+        return await asyncio.to_thread(os.path.exists, path)
+
+    async def open_input(self, key: str, env: dict[str, str]) -> tuple[str, bool]:
+        """The cache entry's folder, and whether it is already there. The next two calls fill it."""
+        self._input = CacheEntry(key, env)
+        return str(self._input.folder), self._input.folder.is_dir()
+
+    async def write_input(self, pieces: list[tuple[str, int, bytes]]) -> None:
+        await asyncio.to_thread(self._input.write, pieces)
+
+    async def commit_input(self) -> None:
+        await asyncio.to_thread(self._input.commit)
 
     async def remove(self, folder: str) -> None:
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
-    async def outputs(self, rank: int, order: dict[str, Any]) -> list[files.FileEntry]:
-        """All of the rank's output folder, and what matches the patterns and is new since the start."""
+    async def outputs(self, rank: int, order: dict[str, Any]) -> tuple[list[files.FileEntry], list[str]]:
+        """The rank's output folder and what is new among the patterns; and what could not be read."""
+        entries: list[files.FileEntry] = []
+        problems: list[str] = []
 
-        def collect() -> list[files.FileEntry]:
-            cwd = Path(order["cwd"])
-            matches = set(files.matching(cwd, order["patterns"], order["skipped"]))
-            new = sorted(path for path in matches if path.stat().st_ctime >= order["since"] - 0.05)
-            matched = [files.describe(path, str(path.relative_to(cwd))) for path in new]
-            return matched + files.describe_folder(Path(order["folder"]))
+        def collect(folder: Path, patterns: list[str], since: float) -> None:
+            for path in sorted(set(files.matching(folder, patterns, order["skipped"]))):
+                try:
+                    if path.stat().st_ctime >= since and not self._private_folder.is_untouched_copy(path):
+                        entries.append(files.describe(path, str(path.relative_to(folder))))
+                except OSError as error:
+                    problems.append(f"{path}: {error.strerror}")
 
-        return await asyncio.to_thread(collect) if rank in self._running else []
+        if rank in self._running:
+            await asyncio.to_thread(collect, Path(order["cwd"]), order["patterns"], order["since"] - 0.05)
+            await asyncio.to_thread(collect, Path(order["folder"]), ["."], 0)
+        return entries, problems
 
     # Processes
 
     async def start(self, order: dict[str, Any]) -> None:
         if order["mirror"]:
             source, target = Path(order["mirror"]), Path(order["cwd"])
-            self._mirrored += await asyncio.to_thread(files.mirror, source, target, order["skipped"])
+            await asyncio.to_thread(self._private_folder.fill, source, target, order)
         if output_folder := order["env"].get("LAUNCH_OUTPUT_DIR"):
             Path(output_folder).mkdir(parents=True, exist_ok=True)
-        self._running[order["rank"]] = Supervision(order, self._events, self._logs)
+        watch = None
+        if order["watch"]:  # its first scan may be long
+            arguments = Path(order["cwd"]), order["watch"], order["skipped"], order["from_step"]
+            watch = await asyncio.to_thread(CheckpointWatch, *arguments)
+        self._running[order["rank"]] = Supervision(order, self._events, self._logs, watch)
 
     async def hold(self, rank: int) -> int:
         """How often the rank has called `should_stop`. It passes no further call until `stop_at`."""
@@ -154,7 +164,7 @@ class Supervisor:
 
     async def terminate(self, rank: int) -> None:
         if rank in self._running:
-            self._running[rank].process.signal_group(signal.SIGTERM)
+            await self._running[rank].terminate()
 
     async def release(self, rank: int) -> None:
         self._running[rank].release()
@@ -199,7 +209,7 @@ class Supervisor:
     async def close(self) -> None:
         await self.end_attempt()
         self._claims.release_all()
-        await asyncio.to_thread(files.remove_mirror, self._mirrored)
+        await asyncio.to_thread(self._private_folder.clear)
         await self.remove(str(self._scratch))
         with contextlib.suppress(OSError):
             os.close(self._janitor)

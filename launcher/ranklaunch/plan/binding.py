@@ -26,6 +26,7 @@ class Node:
     scratch: str
     cards: Mapping[str, Card] = field(default_factory=dict)  # the job's, in mask order
     card_addresses: Mapping[int, str] = field(default_factory=dict)  # by physical id
+    inputs: Mapping[str, str] = field(default_factory=dict)  # local paths, once staged
 
 
 @dataclass(frozen=True)

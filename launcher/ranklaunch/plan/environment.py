@@ -151,6 +151,10 @@ def _command(spec: JobSpec, node: Node, rank: Rank, attempt: Attempt) -> Command
             [node.python, "-m", "ranklaunch_worker.train", str(spec.recipe), json.dumps(spec.params)], {}
         )
     values = {f"params.{name}": value for name, value in spec.params.items()}
+    for name, source in spec.inputs.items():
+        values[f"inputs.{name}"] = node.inputs.get(name) or (
+            f"<copy of {source}>" if "://" in source else source
+        )
     values["checkpoint.dir"] = attempt.checkpoint_dirs.get(rank.rank, "")
     values["checkpoint.file"] = attempt.checkpoint_files.get(rank.rank, "")
     return build_command(spec.run, values)

@@ -1,4 +1,4 @@
-"""Filling `${params.X}` and `${checkpoint.X}` into the `run` command."""
+"""Filling `${params.X}`, `${inputs.X}` and `${checkpoint.X}` into the `run` command."""
 
 from __future__ import annotations
 

@@ -16,6 +16,7 @@ FieldPath = tuple[str | int, ...]
 MAX_VALUES = 100_000  # aliases can make a small file stand for a huge one
 MAX_DEPTH = 32
 _TEXT_FIELDS = {"name", "workdir", "recipe", "run", "setup", "python", "env", "outputs", "metrics"}
+_TEXT_FIELDS |= {"inputs", "storage", "slurm", "kubernetes"}
 _NEVER_LISTS = {"name", "workdir", "recipe", "setup", "python"}
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _LOOKALIKES = {

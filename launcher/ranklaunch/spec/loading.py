@@ -19,8 +19,9 @@ from ranklaunch.spec.model import JobSpec
 from ranklaunch.text import read_text
 
 
-def load_spec(path: Path, overrides: Sequence[str] = ()) -> JobSpec:
-    document = Document(read_text(path), str(path), overrides)
+def load_spec(path: Path, overrides: Sequence[str] = (), text: str | None = None) -> JobSpec:
+    """`text` stands in for what the file holds."""
+    document = Document(read_text(path) if text is None else text, str(path), overrides)
     if document.data.get("name") is None:
         document.data["name"] = path.stem
     try:
@@ -47,6 +48,23 @@ def spec_as_yaml(data: dict[str, Any]) -> str:
         str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, '"')
     )
     return yaml.dump(data, Dumper=Quoting, sort_keys=False, allow_unicode=True, width=1000)
+
+
+def moved_to(folder: Path, stored: str) -> str:
+    """A stored spec for a copy of its workdir. Paths into the old one follow where the copy has them."""
+    data = yaml.safe_load(stored)
+
+    def moved(path: str) -> str:
+        if not Path(path).is_relative_to(data["workdir"]):
+            return path
+        copy = folder / Path(path).relative_to(data["workdir"])
+        return str(copy) if copy.exists() else path
+
+    data["inputs"] = {name: moved(place) for name, place in data.get("inputs", {}).items()}
+    data["ascend"] |= {name: moved(data["ascend"][name]) for name in ("hccn_conf", "rank_table")}
+    if "python" in data:
+        data["python"] = moved(data["python"])
+    return spec_as_yaml(data | {"workdir": str(folder)})
 
 
 def _refusal(document: Document, problems: Iterable[tuple[FieldPath, str]]) -> InputError:
@@ -123,6 +141,14 @@ def _with_absolute_paths(spec: JobSpec, base: Path) -> JobSpec:
         "workdir": absolute(spec.workdir),
         "ascend": spec.ascend.model_copy(update=ascend),
     }
+
+    def placed(place: str) -> str:
+        if place.startswith("file://"):
+            return f"file://{absolute(place.removeprefix('file://'))}"
+        return place if "://" in place else absolute(place)
+
+    changes["inputs"] = {name: placed(place) for name, place in spec.inputs.items()}
+    changes["storage"] = spec.storage and placed(spec.storage)
     if spec.python and "/" in spec.python:
         changes["python"] = absolute(spec.python)
     return spec.model_copy(update=changes)

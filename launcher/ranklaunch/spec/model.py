@@ -76,9 +76,53 @@ def _command(value: object) -> object:
     return value
 
 
+def _one_line(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("must be one line, without control characters")
+    return text
+
+
+def _place(text: str) -> str:
+    scheme, is_url, rest = text.partition("://")
+    if is_url and (
+        scheme.lower() not in ("s3", "obs", "file") or not rest.strip("/") or "@" in rest.split("/")[0]
+    ):
+        raise ValueError(
+            "expected s3://BUCKET/PATH, obs://BUCKET/PATH, file://PATH or a path; keys go in variables"
+        )
+    return f"{scheme.lower()}://{rest}" if is_url else text
+
+
+def _slurm_time(text: str) -> str:
+    """Slurm's own forms stay, so a bare number is minutes. A duration with a unit becomes minutes."""
+    if re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}|UNLIMITED|INFINITE", text):
+        return text
+    return str(math.ceil(_limit(text) / 60))
+
+
+def _sbatch_option(text: str) -> str:
+    name = text.partition("=")[0]
+    if not re.fullmatch(r"--[a-z][a-z-]*", name):
+        raise ValueError(f"{text!r} is not a long option of sbatch, as in --qos=high or --exclusive")
+    if name in (
+        "--nodes",
+        "--ntasks",
+        "--ntasks-per-node",
+        "--array",
+        "--wrap",
+        "--signal",
+        "--export",
+        "--chdir",
+    ):
+        raise ValueError(f"{name} would break the batch script. Use resources, or slurm.warn_before")
+    return text
+
+
 Word = BeforeValidator(_word)
 Switch = Annotated[bool, BeforeValidator(_switch)]
 Text = Annotated[str, Field(min_length=1)]
+Line = Annotated[Text, AfterValidator(_one_line)]
+Place = Annotated[Text, AfterValidator(_place)]
 Count = Annotated[int, Field(ge=1, le=MAX_RANKS)]
 Limit = Annotated[float, BeforeValidator(_limit)]
 LimitOrAuto = Annotated[float | Literal["auto"], BeforeValidator(_limit_or_auto)]
@@ -129,6 +173,7 @@ class Timeouts(Section):
     start: LimitOrAuto = "auto"
     step: LimitOrAuto = "auto"
     stop: Limit = 30.0
+    storage: Limit = 300.0
 
 
 class Best(Section):
@@ -147,6 +192,22 @@ class Metrics(Section):
     patterns: Annotated[list[Annotated[str, AfterValidator(_metric_pattern)]], BeforeValidator(_listed)] = []
 
 
+class Slurm(Section):
+    partition: Line | None = None
+    account: Line | None = None
+    time: Annotated[Line, AfterValidator(_slurm_time)] | None = None
+    options: Annotated[list[Annotated[Line, AfterValidator(_sbatch_option)]], BeforeValidator(_listed)] = []
+    warn_before: Limit | None = None
+
+
+class Kubernetes(Section):
+    image: Line | None = None
+    namespace: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?$")] | None = None
+    memory: Line | None = None
+    card_resource: Line | None = None
+    keep_for: Annotated[float, BeforeValidator(_seconds)] = 3600.0
+
+
 class JobSpec(Section):
     name: Text = "job"
     workdir: Text = "."
@@ -160,9 +221,13 @@ class JobSpec(Section):
     resources: Resources = Resources()
     ascend: Ascend = Ascend()
     env: dict[str, str] = {}
+    inputs: dict[str, Place] = {}
+    storage: Place | None = None
     outputs: Annotated[list[Glob], BeforeValidator(_listed)] = []
     retry: Retry = Retry()
     timeouts: Timeouts = Timeouts()
     checkpoints: Checkpoints = Checkpoints()
     metrics: Metrics = Metrics()
     check_replicas: Switch = True
+    slurm: Slurm = Slurm()
+    kubernetes: Kubernetes = Kubernetes()

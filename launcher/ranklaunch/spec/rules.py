@@ -65,11 +65,12 @@ def problems(spec: JobSpec) -> Iterator[Problem]:
         yield ("checkpoints", "watch"), f"with ranks: all, each rank must match only its own files. {remedy}"
 
 
-def unused_params(spec: JobSpec) -> list[str]:
+def unused_values(spec: JobSpec) -> list[str]:
     if spec.run is None:
         return []
     used = placeholders(spec.run)
-    return [name for name in spec.params if f"params.{name}" not in used]
+    named = [*(f"params.{name}" for name in spec.params), *(f"inputs.{name}" for name in spec.inputs)]
+    return [name for name in named if name not in used]
 
 
 def _recipe_problems(spec: JobSpec, recipe: str) -> Iterator[Problem]:
@@ -80,12 +81,15 @@ def _recipe_problems(spec: JobSpec, recipe: str) -> Iterator[Problem]:
         yield ("params", name), message
     if spec.framework != "mindspore":
         yield ("framework",), "recipes train with MindSpore. Remove this field, or use run."
+    if spec.inputs:
+        yield ("inputs",), "the built-in recipes bring their own data. Remove it, or use run."
     if spec.checkpoints.watch:
         yield ("checkpoints", "watch"), "is for scripts; a recipe hands in its own checkpoints. Remove it."
 
 
 def _command_problems(spec: JobSpec, run: str | list[str]) -> Iterator[Problem]:
     known = [f"params.{name}" for name in spec.params] + ["checkpoint.dir", "checkpoint.file"]
+    known += [f"inputs.{name}" for name in spec.inputs]
     for name in placeholders(run):
         if name not in known:
             yield ("run",), f"${{{name}}} is not defined. {_suggest(name, known)}"

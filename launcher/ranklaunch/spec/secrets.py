@@ -55,6 +55,14 @@ class Secrets:
         return re.sub("|".join(map(re.escape, self.markers)), lambda match: self.markers[match[0]], text)
 
 
+def secrets_of(spec: JobSpec) -> dict[str, str]:
+    return {name: value for name, value in spec.env.items() if looks_secret(name, value)}
+
+
+def secrets_named_in(stored_text: str) -> set[str]:
+    return set(_MARKER.findall(stored_text))
+
+
 def without_secrets(spec: JobSpec) -> dict[str, Any]:
     secrets = Secrets(spec.env)
     data = spec.model_dump(exclude_none=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import re
@@ -14,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ranklaunch.errors import LaunchError
+from ranklaunch.node.files import describe
 from ranklaunch.store import durable
 
 MANIFEST = "manifest.json"
@@ -53,7 +53,7 @@ class Checkpoint:
             try:
                 if (size := path.stat().st_size) != file.size:
                     return f"{file.name} has {size} bytes instead of {file.size}"
-                if read_contents and sha256_of(path) != file.sha256:
+                if read_contents and describe(path, file.name)["sha256"] != file.sha256:
                     return f"{file.name} does not match its hash"
             except OSError as error:
                 return f"{file.name}: {error.strerror}"
@@ -149,11 +149,3 @@ def inside(name: str) -> PurePosixPath:
     if path.is_absolute() or ".." in path.parts or not path.parts:
         raise LaunchError(f"the file name {name!r} leads outside its folder. Rename the file.")
     return path
-
-
-def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()

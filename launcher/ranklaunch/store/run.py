@@ -34,6 +34,11 @@ FIRST_STATUS: dict[str, Any] = {
     "scores": {},
     "epochs": [None, 0],
 }
+BLANK_CAUSE: dict[str, Any] = {
+    **dict.fromkeys(("rank", "host", "device", "step")),
+    **dict.fromkeys(("traceback", "advice", "gave_up"), ""),
+    **dict.fromkeys(("last_lines", "same_on", "others"), ()),
+}
 _STATUS_KEYS = (*FIRST_STATUS, "state", "exit_code", "cause", "heartbeat", "driver")
 _RECORD_KEYS = ("id", "name", "created", "overrides")
 POINT_KEYS = ("attempt", "rank", "step", "time", "name", "value")
@@ -48,12 +53,20 @@ class RunFolder:
         self.events_file = self.path / "events.jsonl"
         self.start_file = self.path / "start.json"
         self.table_file = self.path / "rank_table.json"
+        self.submission_file = self.path / "submission.json"
+        self.packed_workdir = self.path / "workdir.tar"
+        self.workdir_copy = self.path / "workdir"
         self.lock_file = self.path / "driver.lock"
         self.driver_log = self.path / "driver.log"
         self.reserve_file = self.path / ".reserve"
         self.logs = self.path / "logs"
         self.requests = self.path / "requests"
         self.checkpoints = CheckpointStore(self.path / "checkpoints")
+
+    @property
+    def place(self) -> str:
+        """Tells the folder from its copies."""
+        return f"{socket.gethostname()}:{self.path}"
 
     def metrics_file(self, attempt: int) -> Path:
         return self.path / "metrics" / f"attempt-{attempt}.jsonl"
@@ -118,6 +131,11 @@ class RunFolder:
                 f"cannot write into {self.requests}: {error.strerror}. Is the run yours?"
             ) from None
         return name
+
+    def has_driver(self) -> bool:
+        """Whether one on this machine still holds the folder, as it does while it completes the mirror."""
+        status = self.stored_status()
+        return status["driver"]["host"] == socket.gethostname() and self._driver_lives(status)
 
     def _driver_lives(self, status: dict[str, Any]) -> bool:
         beats = bool(time.time() - status["heartbeat"] < STALE_HEARTBEAT_SECONDS)

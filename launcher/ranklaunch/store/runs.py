@@ -14,11 +14,17 @@ def runs_root() -> Path:
     return Path(os.path.abspath(os.path.expanduser(os.environ.get("LAUNCH_RUNS_DIR") or "runs")))
 
 
+def submitted_root() -> Path:
+    """Local copies of runs whose folders are on a cluster."""
+    return runs_root() / ".submitted"
+
+
 def all_runs() -> list[RunFolder]:
     """Oldest first."""
     root = runs_root()
     try:
         runs = [RunFolder(path) for path in (root.iterdir() if root.is_dir() else ())]
+        runs += [RunFolder(path) for path in submitted_root().glob("*") if not (root / path.name).exists()]
     except OSError as error:
         raise InputError(f"cannot list {root}: {error.strerror}. Check LAUNCH_RUNS_DIR.") from None
     return sorted((run for run in runs if run.is_run()), key=_created)

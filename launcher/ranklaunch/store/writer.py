@@ -32,9 +32,10 @@ class RunWriter:
             self.lock = _lock(run) if inherited_lock is None else inherited_lock
 
     @classmethod
-    def create(cls, name: str, spec_text: str, overrides: list[str], folder: Path | None) -> RunWriter:
-        slug = re.sub(r"[^\w.-]+", "_", name).strip("._-")[:60] or "job"
-        run_id = f"{slug}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    def create(
+        cls, name: str, spec_text: str, overrides: list[str], folder: Path | None, run_id: str = ""
+    ) -> RunWriter:
+        run_id = run_id or new_run_id(name)
         run = RunFolder(folder or runs_root() / run_id)
         record = {
             "format": FORMAT,
@@ -64,7 +65,10 @@ class RunWriter:
     def record_start(self, target: Mapping[str, Any], code: Mapping[str, str]) -> None:
         """Where the job runs, and hashes of its code, for a later `resume`."""
         with self._refusing_bad_folder(self.run):
-            replace_file(self.run.start_file, json.dumps({"target": target, "code": code}, indent=1))
+            replace_file(
+                self.run.start_file,
+                json.dumps({"target": target, "code": code, "place": self.run.place}, indent=1),
+            )
 
     @staticmethod
     @contextlib.contextmanager
@@ -134,8 +138,19 @@ class RunWriter:
     def give_up_reserve(self) -> None:
         self.run.reserve_file.unlink(missing_ok=True)
 
+    def leave_to_another_driver(self) -> None:
+        """Without a heartbeat, so that one on another machine need not wait for it to go stale."""
+        replace_file(self.run.status_file, json.dumps(self.run.stored_status() | {"heartbeat": 0}))
+        self.close()
+
     def close(self) -> None:
         os.close(self.lock)
+
+
+def new_run_id(name: str) -> str:
+    """In ASCII, since it also names the job in URLs and on clusters."""
+    slug = re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip("._-")[:60] or "job"
+    return f"{slug}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
 def json_number(value: float) -> float | str:

@@ -34,12 +34,21 @@ def write(descriptor: int, text: str) -> None:
             data = data[os.write(descriptor, data) :]
 
 
+def show_outcome(status: dict[str, Any], descriptor: int) -> None:
+    if status["cause"]:
+        write(STDERR, f"\nlaunch: failed: {summary.cause_text(status['cause'])}\n")
+    write(descriptor, summary.closing(status))
+
+
 class Console:
-    def __init__(self, run: RunFolder) -> None:
-        self._run = run
+    def __init__(self, run: RunFolder, rank_output: int = STDOUT, from_its_beginning: bool = False) -> None:
+        self._run, self._rank_output = run, rank_output
         self._events = run.events()
-        deque(self._events, maxlen=0)  # those of an earlier driver
-        self._logs = LogReader(run, Selection(first_attempt=run.stored_status()["attempts"] + 1))
+        earlier_attempts = 0
+        if not from_its_beginning:
+            deque(self._events, maxlen=0)  # those of an earlier driver
+            earlier_attempts = run.stored_status()["attempts"]
+        self._logs = LogReader(run, Selection(first_attempt=earlier_attempts + 1))
         self._folder = Folder()
         self._began = time.time()
         self._phases: set[tuple[int, str]] = set()
@@ -50,7 +59,6 @@ class Console:
         self._thread = threading.Thread(target=self._follow, daemon=True)
 
     def __enter__(self) -> Console:
-        self._remark(f"run {self._run.record()['id']} in {self._run.path}")
         self._thread.start()
         return self
 
@@ -87,7 +95,7 @@ class Console:
                 if b"\r" in data:
                     self._folder.add(source.rank, displayed_lines(data)[0], now)
         if lines := self._folder.due(math.inf if last or skipped else now, world_size):
-            write(STDOUT, "\n".join(lines))
+            write(self._rank_output, "\n".join(lines))
         if skipped:
             self._remark(f"{skipped:,} more lines came too fast to show; `launch logs` has them")
 

@@ -48,12 +48,13 @@ def closing(status: Status) -> str:
     if len(status["ranks"]) > 1 and status["replicas"] != "unchecked":
         rows.append(("replicas", status["replicas"]))
     rows.append(("run folder", status["path"]))
+    rows += [(label, status[label]) for label in ("handle", "mirror") if status.get(label)]
     paths = {checkpoint["step"]: checkpoint["path"] for checkpoint in status["checkpoints"]}
     rows.append(("checkpoint", paths[max(paths)] if paths else "none"))
     if status["best_step"] in paths:
         rows.append(("best", paths[status["best_step"]]))
     if status["state"] in ("stopped", "lost") or (status["state"] == "failed" and paths):
-        rows.append(("go on with", f"launch resume {shlex.quote(status['path'])}"))
+        rows.append(("go on with", f"launch resume {shlex.quote(status.get('handle') or status['path'])}"))
     return "\n".join(f"{label:<11}{text}" for label, text in rows)
 
 

@@ -33,6 +33,7 @@ class _Hook:
             self._stacks = open(channel.stacks(self._pid), "ab")  # noqa: SIM115  (open for life)
             faulthandler.register(protocol.STACKS_SIGNAL, self._stacks, all_threads=True)
         atexit.register(self._forget_stacks)
+        self._finish_first()
 
     def _announce(self) -> None:
         self._channel.send("framework")

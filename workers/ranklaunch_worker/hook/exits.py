@@ -28,11 +28,14 @@ class ExitWatch:
     def failed(self) -> bool:
         """For use at exit. It also catches an exception that went to the script's own hook."""
         error = getattr(sys, "last_value", None)
-        if error is not None and not self._failed:
+        if error is not None and not self._failed and _ended_the_program(error):
             self._raised(error)
         return self._failed
 
     def _excepthook(self, kind: type[BaseException], error: BaseException, at: TracebackType | None) -> None:
+        if _is_inside_the_program():  # a script may call the hook itself, to log an error that it handled
+            self._previous_hook(kind, error, at)
+            return
         if isinstance(error, UsageError):
             print(error, file=sys.stderr)
             self._fail({"code": 2, "message": str(error), "traceback": "", "exception": "UsageError"})
@@ -59,6 +62,26 @@ class ExitWatch:
         if not self._failed:
             self._failed = True
             self._on_failure(failure)
+
+
+_OUTERMOST = ("<module>", "_run_module_as_main", "_bootstrap")
+
+
+def _is_inside_the_program() -> bool:
+    frame = sys._getframe()
+    while frame.f_back is not None:
+        frame = frame.f_back
+    return frame.f_code.co_name in _OUTERMOST
+
+
+def _ended_the_program(error: BaseException) -> bool:
+    """Test runners and debuggers set `sys.last_value` too."""
+    top = error.__traceback__.tb_frame if error.__traceback__ else None
+    return (
+        top is not None
+        and top.f_code.co_name in _OUTERMOST
+        and top.f_globals["__name__"] in ("__main__", "runpy")
+    )
 
 
 def _watch_system_exit(on_exit: Callable[[object], None]) -> None:

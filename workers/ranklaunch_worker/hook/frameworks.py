@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import os
 import sys
+import weakref
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -20,7 +22,7 @@ class FrameworkWatch:
         self._on_join = on_join
         self._has_subgroups = False
         self._trains = False
-        self._weights: dict[int, Any] = {}
+        self._optimizers: list[tuple[weakref.ref[Any], list[Any]]] = []  # each with its weights
         AfterImport(
             {
                 "mindspore": lambda _: on_import(),
@@ -35,19 +37,19 @@ class FrameworkWatch:
     def hand_in_digest(self) -> None:
         """Whatever goes wrong here leaves the replicas unchecked, and the job unharmed."""
         with contextlib.suppress(Exception):
-            if self._weights and self._is_data_parallel():
+            weights = list({id(weight): weight for _, own in self._optimizers for weight in own}.values())
+            if weights and self._is_data_parallel(weights):
                 from ranklaunch_worker import replicas
 
-                weights = list(self._weights.values())
                 session.send("digest", digest=replicas.digest_of(weights), basis=replicas.layout_of(weights))
 
-    def _is_data_parallel(self) -> bool:
+    def _is_data_parallel(self, weights: list[Any]) -> bool:
         setting = sys.modules["mindspore"].get_auto_parallel_context
         return (
             not self._has_subgroups
             and setting("parallel_mode") in ("stand_alone", "data_parallel")
             and not setting("enable_parallel_optimizer")
-            and not any(weight.layerwise_parallel or weight.sliced for weight in self._weights.values())
+            and not any(weight.layerwise_parallel or weight.sliced for weight in weights)
         )
 
     def _watch_groups(self, module: ModuleType) -> None:
@@ -73,7 +75,10 @@ class FrameworkWatch:
                 self._trains = True
                 session.send("optimizer")
             if os.environ.get(protocol.CHECK_REPLICAS_VARIABLE) == "1":
-                self._weights.update((id(weight), weight) for weight in optimizer.parameters)
+                if self._optimizers:  # a sweep's discarded models must not stay on the card for our sake
+                    gc.collect()
+                    self._optimizers = [entry for entry in self._optimizers if entry[0]() is not None]
+                self._optimizers.append((weakref.ref(optimizer), list(optimizer.parameters)))
 
         _wrap(module.Optimizer, "__init__", after=remember)
 

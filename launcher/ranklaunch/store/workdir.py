@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import tarfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
 from pathspec import GitIgnoreSpec
 
+import ranklaunch
 from ranklaunch.errors import InputError
-from ranklaunch.store.checkpoints import sha256_of
+from ranklaunch.node.files import describe
+from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.run import RunFolder
 
 SHIPPING_LIMIT = 512 << 20
@@ -51,7 +54,18 @@ def walk(workdir: Path) -> Iterator[Path]:
                 queue.append((entry, rules))
 
 
-def pack(workdir: Path, archive: BinaryIO, limit: int = SHIPPING_LIMIT) -> None:
+def pack(
+    workdir: Path, archive: BinaryIO, limit: int = SHIPPING_LIMIT, markers: Mapping[str, str] | None = None
+) -> None:
+    """`markers` take the place of secrets in YAML files, since the spec usually lies in the workdir."""
+    try:
+        _pack(workdir, archive, limit, markers)
+    except OSError as error:
+        remedy = "Mend that file or list it in .launchignore." if error.filename else "Free some disk space."
+        raise InputError(f"cannot pack the workdir: {error}. {remedy}") from None
+
+
+def _pack(workdir: Path, archive: BinaryIO, limit: int, markers: Mapping[str, str] | None) -> None:
     sizes = {path: path.lstat().st_size for path in walk(workdir) if path.is_symlink() or path.is_file()}
     if (total := sum(sizes.values())) > limit:
         by_top: Counter[str] = Counter()
@@ -70,17 +84,27 @@ def pack(workdir: Path, archive: BinaryIO, limit: int = SHIPPING_LIMIT) -> None:
                 target = Path(os.path.abspath(path.parent / member.linkname))
                 inside = target.is_relative_to(workdir)
                 member.linkname = os.path.relpath(target, path.parent) if inside else str(target)
+            if markers and member.isreg() and path.suffix in (".yaml", ".yml"):
+                data = path.read_bytes()
+                for secret, marker in markers.items():
+                    data = data.replace(secret.encode(), marker.encode())
+                member.size = len(data)
+                tar.addfile(member, io.BytesIO(data))
+                continue
             with open(path, "rb") if member.isreg() else contextlib.nullcontext() as content:
                 tar.addfile(member, content)
     archive.flush()
 
 
-def fingerprint(workdir: Path) -> dict[str, str]:
-    hashes = {}
+def code_of(spec: JobSpec) -> dict[str, str]:
+    """Hashes by file name, to notice a change."""
+    if spec.recipe:
+        return {"ranklaunch's recipes": ranklaunch.__version__}
+    workdir, hashes = Path(spec.workdir), {}
     for path in islice(walk(workdir), _FILES_SEARCHED_FOR_CODE):
         if path.suffix in _CODE_SUFFIXES and path.is_file():
             with contextlib.suppress(OSError):
-                hashes[str(path.relative_to(workdir))] = sha256_of(path)
+                hashes[str(path.relative_to(workdir))] = describe(path, "")["sha256"]
     return hashes
 
 

@@ -1,0 +1,131 @@
+"""Jobs that go to a cluster, arrive there, and come back."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ranklaunch.api import jobs
+from ranklaunch.cluster.connection import Target
+from ranklaunch.errors import InputError, LaunchError
+from ranklaunch.spec import secrets
+from ranklaunch.spec.loading import load_spec, spec_as_yaml
+from ranklaunch.spec.model import JobSpec
+from ranklaunch.store import workdir
+from ranklaunch.store.durable import replace_file
+from ranklaunch.store.objects import Location
+from ranklaunch.store.run import LIVE_STATES, STALE_HEARTBEAT_SECONDS, RunFolder
+from ranklaunch.store.runs import runs_root
+from ranklaunch.store.writer import RunWriter
+from ranklaunch.submit import package
+from ranklaunch.submit.handles import SubmittedRun
+from ranklaunch.submit.kuberay import KubeRaySubmission
+from ranklaunch.submit.mirrored import MirroredRun
+from ranklaunch.submit.order import Order, Submission
+from ranklaunch.submit.ray_jobs import RayJobsSubmission, RayRun
+from ranklaunch.submit.slurm import SlurmRun, SlurmSubmission
+
+
+def submission(
+    spec: JobSpec, to: str, overrides: Sequence[str] = (), checks_stores: bool = True
+) -> Submission:
+    order, nodes = Order.of(spec, overrides), jobs.node_count(spec)
+    if to not in ("slurm", "k8s"):
+        return RayJobsSubmission(order, to)  # its head checks the stores, with its own credentials
+    made = SlurmSubmission(order, nodes) if to == "slurm" else KubeRaySubmission(order, nodes)
+    if checks_stores:
+        jobs.check_stores(spec)
+    return made
+
+
+def resubmit(run: SubmittedRun, overrides: Sequence[str]) -> None:
+    if isinstance(run, RayRun):
+        run.resubmit(overrides)
+        return
+    assert isinstance(run, SlurmRun)
+    spec = jobs.spec_to_resume(run, overrides)
+    before = {
+        path: path.read_text()
+        for path in (run.spec_file, run.status_file, run.record_file, run.submission_file)
+    }
+    writer = RunWriter(run)
+    writer.resume(jobs.stored_text(spec), secrets.overrides_without_secrets(list(overrides), spec))
+    writer.leave_to_another_driver()
+    try:
+        run.enqueue(run.script(spec, jobs.node_count(spec), run.record()["id"]), spec)
+    except LaunchError:
+        for path, text in before.items():
+            replace_file(path, text)
+        raise
+
+
+def pull(run: SubmittedRun, folder: Path) -> RunFolder:
+    copy = RunFolder(folder)
+    try:
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise InputError(f"{folder} exists already. Name a new or empty folder.")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            run.pull(copy.path)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)  # half a run would look like a whole one
+            raise
+    except OSError as error:
+        raise LaunchError(f"cannot write {folder}: {error.strerror}. Choose another place.") from None
+    return copy
+
+
+def job_from_mirror(
+    run: MirroredRun, target: Target | None, overrides: Sequence[str], tell: Callable[[str], None]
+) -> jobs.Job:
+    first = run.status()
+    if first["state"] in LIVE_STATES:
+        tell(
+            f"the mirror shows a live run; waiting up to {STALE_HEARTBEAT_SECONDS} s to see if its driver "
+            "is gone"
+        )
+    while (status := run.status())["state"] in LIVE_STATES:
+        if status["heartbeat"] != first["heartbeat"]:
+            raise InputError(
+                f"{status['id']} is still running on {status['driver']['host']}. Stop it there first."
+            )
+        time.sleep(1)
+    folder = runs_root() / run.run_id
+    if folder.exists():
+        raise InputError(f"this run is already in {folder}. Resume that, or move it away to use the mirror.")
+    copy = pull(run, folder)
+    try:
+        RunWriter(copy).leave_to_another_driver()
+        return jobs.resumed_job(copy, target or Target(), overrides)
+    except LaunchError:
+        shutil.rmtree(folder)
+        raise
+
+
+def delivered_spec(folder: Path) -> JobSpec:
+    """Of the package that a Ray head has received."""
+    stored = JobSpec.model_validate(json.loads((folder / package.ORDER_FILE).read_bytes())["spec"])
+    return secrets.with_secrets_from(os.environ, stored)
+
+
+def delivered_job(folder: Path, target: Target) -> jobs.Job:
+    order, spec = json.loads((folder / package.ORDER_FILE).read_bytes()), delivered_spec(folder)
+    text = spec_as_yaml(order["spec"])
+    writer = RunWriter.create(spec.name, text, order["overrides"], None, order["id"])
+    run = writer.run
+    writer.record_start({}, {})
+    if order["workdir_url"]:
+        location = Location(order["workdir_url"], os.environ | spec.env)
+        with location.explained("read"):
+            location.fs.get_file(location.path, str(run.packed_workdir))
+    elif (folder / package.WORKDIR_FILE).exists():
+        shutil.copyfile(folder / package.WORKDIR_FILE, run.packed_workdir)
+    text = jobs.with_own_workdir(run, text)
+    writer.resume(text, [])
+    spec = secrets.with_secrets_from(os.environ, load_spec(run.spec_file))
+    writer.record_start(vars(target), workdir.code_of(spec))
+    return jobs.Job(spec, writer, target, [])

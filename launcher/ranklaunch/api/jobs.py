@@ -1,0 +1,161 @@
+"""Getting a run ready for a driver on this machine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+import yaml
+
+from ranklaunch.cluster.connection import Target
+from ranklaunch.driver import tables
+from ranklaunch.driver.detached import start_detached
+from ranklaunch.driver.loop import drive
+from ranklaunch.errors import InputError
+from ranklaunch.node.files import unpack
+from ranklaunch.plan import placement, platform
+from ranklaunch.spec import rules, secrets
+from ranklaunch.spec.loading import load_spec, moved_to, spec_as_yaml
+from ranklaunch.spec.model import JobSpec
+from ranklaunch.store import workdir
+from ranklaunch.store.objects import Location
+from ranklaunch.store.run import RunFolder
+from ranklaunch.store.writer import RunWriter
+from ranklaunch.text import read_text
+
+
+@dataclass
+class Job:
+    """A run whose folder is ready and locked, and whose driver has yet to start."""
+
+    spec: JobSpec
+    writer: RunWriter
+    target: Target
+    warnings: Sequence[str]
+
+    def run(self) -> dict[str, Any]:
+        """Drive it in this process, and return its last status."""
+        self._record_warnings()
+        try:
+            last = drive(self.spec, self.writer, self.target)
+            return self.writer.run.status() | last  # `last` holds even if the disk refused it
+        finally:
+            self.writer.close()
+
+    def detach(self) -> None:
+        self._record_warnings()
+        start_detached(self.spec, self.writer, self.target)
+        self.writer.close()
+
+    def _record_warnings(self) -> None:
+        for warning in self.warnings:
+            self.writer.add_event("warning", text=warning)
+
+
+def new_job(spec: JobSpec, target: Target, overrides: Sequence[str] = (), folder: Path | None = None) -> Job:
+    _check_before_start(spec, target)
+    check_stores(spec)
+    shown = secrets.overrides_without_secrets(list(overrides), spec)
+    return _ready(spec, RunWriter.create(spec.name, stored_text(spec), shown, folder), target, [])
+
+
+def resumed_job(run: RunFolder, target: Target | None, overrides: Sequence[str] = ()) -> Job:
+    """Without a target it runs where it ran before, unless the folder is a copy."""
+    spec = spec_to_resume(run, overrides)
+    before = run.last_start()
+    target = target or Target(**before["target"] if before.get("place") == run.place else {})
+    _check_before_start(spec, target)
+    writer = RunWriter(run)
+    code = workdir.code_of(spec)
+    changed = sorted(name for name in code | before["code"] if code.get(name) != before["code"].get(name))
+    if secrets.secrets_of(spec) and spec.workdir == str(run.workdir_copy):
+        changed = [name for name in changed if not name.endswith((".yaml", ".yml"))]  # masked when packed
+    more = f" and {len(changed) - 10} more" if len(changed) > 10 else ""
+    warning = f"the code has changed since the run last started: {', '.join(changed[:10])}{more}"
+    writer.resume(stored_text(spec), secrets.overrides_without_secrets(list(overrides), spec))
+    return _ready(spec, writer, target, [warning] if changed else [])
+
+
+def spec_to_resume(run: RunFolder, overrides: Sequence[str]) -> JobSpec:
+    status = run.status()
+    if run.is_live():
+        raise InputError(
+            f"{status['id']} is still {status['state']}. Wait for it, or end it with `launch stop`."
+        )
+    if status["state"] == "succeeded" and not overrides:
+        raise InputError(
+            f"{status['id']} has succeeded. To train on, give it more, as in --set params.steps=N."
+        )
+    text = read_text(run.spec_file)
+    if _has_lost_its_workdir(run, text):
+        text = with_own_workdir(run, text)
+    return secrets.with_secrets_from(os.environ, load_spec(run.spec_file, overrides, text))
+
+
+def with_own_workdir(run: RunFolder, stored: str) -> str:
+    """Unpack the workdir that the folder carries, and return the stored spec for that copy."""
+    if not run.workdir_copy.is_dir() and run.packed_workdir.exists():
+        unpack(run.packed_workdir, run.workdir_copy)
+    run.workdir_copy.mkdir(exist_ok=True)
+    return moved_to(run.workdir_copy, stored)
+
+
+def stored_text(spec: JobSpec) -> str:
+    return spec_as_yaml(secrets.without_secrets(spec))
+
+
+def spec_warnings(spec: JobSpec) -> list[str]:
+    return [f"{name} has no effect: run does not name ${{{name}}}" for name in rules.unused_values(spec)]
+
+
+def check_stores(spec: JobSpec) -> None:
+    env = os.environ | spec.env
+    if spec.storage:
+        Location(spec.storage, env).check_writable()
+    for source in spec.inputs.values():
+        if "://" in source:
+            Location(source, env).check_exists()
+
+
+def node_count(spec: JobSpec) -> int:
+    path = tables.table_file(spec, os.environ)
+    table = tables.read_table(path) if path else None
+    return len(placement.ranks_by_node(spec, table if table and table.ready else None, 1))
+
+
+def _ready(spec: JobSpec, writer: RunWriter, target: Target, warnings: list[str]) -> Job:
+    run = writer.run
+    writer.record_start(vars(target), workdir.code_of(spec))
+    if spec.storage and spec.run and spec.workdir != str(run.workdir_copy):
+        try:  # so that the mirror alone is enough to resume
+            with open(run.packed_workdir, "wb") as archive:
+                workdir.pack(Path(spec.workdir), archive, markers=secrets.Secrets(spec.env).markers)
+        except (InputError, OSError) as error:
+            run.packed_workdir.unlink(missing_ok=True)
+            warnings.append(f"the mirror will not hold the code: {error}")
+    return Job(spec, writer, target, spec_warnings(spec) + warnings)
+
+
+def _has_lost_its_workdir(run: RunFolder, stored: str) -> bool:
+    try:
+        data = yaml.safe_load(stored)
+        return not os.path.isdir(data["workdir"]) and ("recipe" in data or run.packed_workdir.exists())
+    except (yaml.YAMLError, TypeError, KeyError):
+        return False  # loading the spec will say what is wrong with it
+
+
+def _check_before_start(spec: JobSpec, target: Target) -> None:
+    platform.refuse_inside_a_rank(os.environ, [parent.name() for parent in psutil.Process().parents()])
+    if spec.storage:
+        Location(spec.storage, os.environ | spec.env)  # names a missing package or endpoint
+    nodes = node_count(spec)
+    needed, available = spec.resources.min_nodes or nodes, len(target.hosts) or 1
+    if not target.address and needed > available:
+        raise InputError(
+            f"the gang can never fit: wanted {needed} nodes; available: {available}. "
+            "Name more machines with --hosts, or a Ray cluster with --address."
+        )

@@ -1,0 +1,63 @@
+"""What the batch script runs: the driver on the allocation, and a requeue if Slurm's warning stopped it."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import sys
+import time
+from pathlib import Path
+
+from ranklaunch import api
+from ranklaunch.cli.run import show_and_run
+from ranklaunch.cluster.connection import Target
+from ranklaunch.errors import LaunchError
+from ranklaunch.store.run import STALE_HEARTBEAT_SECONDS, RunFolder
+from ranklaunch.submit import slurm
+from ranklaunch.submit.tools import run_tool
+
+
+def main(folder: Path) -> int:
+    submitted = slurm.open_handle(f"slurm://{folder}", folder)
+    if submitted.remembered().get("stop_requested") or submitted.stored_status()["state"] == "succeeded":
+        return 0
+    run = RunFolder(folder)
+    deadline = time.monotonic() + STALE_HEARTBEAT_SECONDS
+    while (
+        run.is_live() and time.monotonic() < deadline
+    ):  # a driver that died with its node looks live for a while
+        time.sleep(1)
+    status = show_and_run(api.resumed_job(run, _allocation()))
+    if (
+        status["state"] == "stopped"
+        and status["preempted"]
+        and not submitted.remembered().get("stop_requested")
+    ):
+        print("launch: requeueing, to go on in the next allocation", flush=True)
+        run_tool(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]])
+    return int(status["exit_code"])
+
+
+def _allocation() -> Target:
+    hosts = run_tool(["scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"]]).split()
+    others = [host for host in hosts if host != os.environ["SLURMD_NODENAME"]]
+    return Target(hosts=hosts, srun_addresses={host: _address_of(host) for host in others})
+
+
+def _address_of(node: str) -> str:
+    named = re.search(r"\bNodeAddr=(\S+)", run_tool(["scontrol", "show", "node", node]))
+    try:
+        return socket.gethostbyname(named[1] if named else node)
+    except OSError as error:
+        raise LaunchError(
+            f"cannot find the address of {node}: {error}. Check its NodeAddr in slurm.conf."
+        ) from None
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(Path(sys.argv[1])))
+    except LaunchError as error:
+        print(f"launch: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

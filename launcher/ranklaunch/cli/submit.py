@@ -1,0 +1,64 @@
+"""`launch submit`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ranklaunch.cli import options
+
+if TYPE_CHECKING:
+    from ranklaunch.submit.handles import SubmittedRun
+
+
+@click.command("submit")
+@options.spec_argument
+@click.option("--to", required=True, metavar="http://HEAD:8265|slurm|k8s", help="The cluster.")
+@options.set_option
+@click.option(
+    "--wait", is_flag=True, help="Follow the job, and exit with its code. Ctrl-C only stops following."
+)
+@click.option("--dry-run", is_flag=True, help="Print the request, script or manifest, and send nothing.")
+def command(spec_file: Path, to: str, overrides: list[str], wait: bool, dry_run: bool) -> None:
+    """Hand a job to a cluster, and print its handle."""
+    from ranklaunch import api
+    from ranklaunch.spec.loading import load_spec
+
+    if wait and dry_run:
+        raise click.UsageError("give either --wait or --dry-run, not both.")
+    spec = load_spec(spec_file, overrides)
+    for warning in api.spec_warnings(spec):
+        options.remark(warning)
+    submission = api.submission(spec, to, overrides, checks_stores=not dry_run)
+    if dry_run:
+        click.echo(submission.request())
+        return
+    if to == "k8s" and not spec.storage:
+        options.remark(
+            "warning: without `storage`, the results vanish with the pods after kubernetes.keep_for"
+        )
+    run = submission.send()
+    options.remark("submitted; status, logs, metrics, stop, resume and pull take this handle")
+    click.echo(run.handle)
+    if wait:
+        follow(run)
+
+
+def follow(run: SubmittedRun, begin: Callable[[], None] | None = None) -> None:
+    """Show the run as if it were in the foreground, all on stderr, and exit with its code."""
+    from ranklaunch.store.run import LIVE_STATES
+    from ranklaunch.views import console
+
+    run.wanted = ("events.jsonl", "logs")
+    with console.Console(run, rank_output=console.STDERR, from_its_beginning=begin is None):
+        if begin:
+            begin()
+        while (status := run.status())["state"] in LIVE_STATES:
+            time.sleep(0.5)
+    console.show_outcome(status, console.STDERR)
+    sys.exit(1 if status["exit_code"] is None else status["exit_code"])

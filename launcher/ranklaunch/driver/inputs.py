@@ -1,0 +1,128 @@
+"""Bringing the spec's `inputs` to the nodes.
+
+The driver reads the store once and passes the bytes to every node that lacks them, so the nodes need
+neither a client for the store nor its credentials.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ranklaunch.background import every, in_background
+from ranklaunch.cluster.member import Member
+from ranklaunch.cluster.transfer import CHUNK_BYTES
+from ranklaunch.errors import InputError
+from ranklaunch.plan.binding import Node
+from ranklaunch.spec.model import JobSpec
+from ranklaunch.store.checkpoints import inside
+from ranklaunch.store.objects import Location
+
+_PIECES_IN_A_BATCH = 256
+_BATCH_BYTES = 4 * CHUNK_BYTES
+Piece = tuple[str, int, int]  # name, offset, size
+
+
+@dataclass(frozen=True)
+class _Listing:
+    location: Location
+    sizes: dict[str, int]
+    key: str  # changes whenever a file does
+
+
+class Inputs:
+    def __init__(self, spec: JobSpec, env: Mapping[str, str], tell: Callable[[str], None]) -> None:
+        self._spec, self._env, self._tell = spec, env, tell
+        self._listings: dict[str, _Listing] = {}  # kept, so that a restart does not need the store
+
+    async def stage(self, leaders: Sequence[Member], nodes: Sequence[Node]) -> list[dict[str, str]]:
+        """For each node, the local path of each input."""
+        paths: list[dict[str, str]] = [{} for _ in nodes]
+        for name, source in self._spec.inputs.items():
+            if "://" in source:
+                found = await self._stage(name, source, leaders, nodes)
+            else:
+                found = await every(
+                    self._in_place(name, source, *pair) for pair in zip(leaders, nodes, strict=True)
+                )
+            for of_node, path in zip(paths, found, strict=True):
+                of_node[name] = path
+        return paths
+
+    async def _in_place(self, name: str, path: str, leader: Member, node: Node) -> str:
+        relative = os.path.relpath(path, self._spec.workdir)
+        shipped = [] if relative.startswith("..") else [os.path.normpath(f"{node.workdir}/{relative}")]
+        for candidate in (*shipped, path):
+            if await leader.call("exists", candidate):
+                return candidate
+        raise InputError(
+            f"inputs.{name}: {path} does not exist on {node.host}. Put it there, or write file://{path} to "
+            "have it copied."
+        )
+
+    async def _stage(
+        self, name: str, url: str, leaders: Sequence[Member], nodes: Sequence[Node]
+    ) -> list[str]:
+        if url not in self._listings:
+            self._listings[url] = await in_background(lambda: _list(Location(url, self._env)))
+        listing = self._listings[url]
+        pairs = list(zip(leaders, nodes, strict=True))
+        places = await every(leader.call("open_input", listing.key, node.env) for leader, node in pairs)
+        lacking = [leader for leader, (_, is_cached) in zip(leaders, places, strict=True) if not is_cached]
+        size = f"{len(listing.sizes):,} file(s), {sum(listing.sizes.values()) / 1e6:,.1f} MB"
+        self._tell(
+            f"inputs.{name} ({size}): " + (f"staging on {len(lacking)} node(s)" if lacking else "cached")
+        )
+        own_name = os.path.basename(listing.location.path)
+        for batch in _batches(listing.sizes) if lacking else ():
+            contents = await in_background(lambda: _read(listing.location, batch))  # noqa: B023  (awaited here)
+            pieces = [
+                (str(inside(file or own_name)), at, data)
+                for (file, at, _), data in zip(batch, contents, strict=True)
+            ]
+            await every(leader.call("write_input", pieces) for leader in lacking)
+        await every(leader.call("commit_input") for leader in lacking)
+        return [f"{folder}/{own_name}" if "" in listing.sizes else folder for folder, _ in places]
+
+
+def _list(location: Location) -> _Listing:
+    with location.explained("read"):
+        if not (files := location.files()):
+            raise FileNotFoundError
+    versions = sorted(
+        (name, info["size"], str(info.get("ETag") or info.get("mtime"))) for name, info in files.items()
+    )
+    key = hashlib.sha256(repr((location.url, versions)).encode()).hexdigest()[:24]
+    return _Listing(location, {name: info["size"] for name, info in files.items()}, key)
+
+
+def _batches(sizes: Mapping[str, int]) -> Iterator[list[Piece]]:
+    batch: list[Piece] = []
+    total = 0
+    for name, size in sizes.items():
+        for offset in range(0, max(size, 1), CHUNK_BYTES):
+            batch.append((name, offset, min(CHUNK_BYTES, size - offset)))
+            total += batch[-1][2]
+            if len(batch) == _PIECES_IN_A_BATCH or total >= _BATCH_BYTES:
+                yield batch
+                batch, total = [], 0
+    if batch:
+        yield batch
+
+
+def _read(location: Location, batch: Sequence[Piece]) -> list[bytes]:
+    wanted = [piece for piece in batch if piece[2]]  # a store refuses an empty range
+    paths = [f"{location.path}/{name}".rstrip("/") for name, _, _ in wanted]
+    starts, ends = [offset for _, offset, _ in wanted], [offset + size for _, offset, size in wanted]
+    with location.explained("read"):
+        contents = dict(
+            zip(wanted, location.fs.cat_ranges(paths, starts, ends) if wanted else [], strict=True)
+        )
+        for (name, _, size), data in contents.items():
+            if isinstance(data, Exception):
+                raise data
+            if len(data) != size:
+                raise InputError(f"{location.url}/{name} changed while it was staged. Launch again.")
+    return [contents.get(piece, b"") for piece in batch]

@@ -1,0 +1,127 @@
+"""Object stores through fsspec: s3://, obs:// and plain folders."""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import socket
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from ranklaunch.errors import InputError, LaunchError
+
+_STALL_SECONDS = 15
+INSTALL_S3 = 'Install it with `pip install ".[s3]"` in a clone of ranklaunch, or `pip install s3fs`.'
+
+
+class StoreUnavailable(LaunchError):
+    """It may answer later."""
+
+    kind = "storage"
+
+
+class Location:
+    """A folder or a file in a store."""
+
+    def __init__(self, url: str, env: Mapping[str, str]) -> None:
+        import fsspec
+
+        self.url = url.rstrip("/")
+        scheme, _, path = self.url.rpartition("://")
+        self.path = path
+        self.is_bucket = scheme in ("s3", "obs")
+        if not self.is_bucket:
+            self.fs = fsspec.filesystem("file", auto_mkdir=True)
+            return
+        try:
+            import s3fs
+        except ImportError:
+            raise InputError(f"{url} needs the package s3fs. {INSTALL_S3}") from None
+        self.fs = s3fs.S3FileSystem(**s3_options(scheme, env), use_listings_cache=False)
+        self.fs.retries = 1  # our callers know better whether to wait
+
+    def check_writable(self) -> None:
+        probe = f"{self.path}/.ranklaunch-probe"
+        with self.explained("write to"):
+            if self.is_bucket:  # some stores would make a misspelt bucket on the first upload
+                with contextlib.suppress(PermissionError):
+                    self.fs.call_s3("head_bucket", Bucket=self.path.partition("/")[0])
+            self.fs.pipe_file(probe, b"")
+            with contextlib.suppress(FileNotFoundError):  # another job may have probed too
+                self.fs.rm_file(probe)
+
+    def check_exists(self) -> None:
+        with self.explained("read"):
+            self.fs.info(self.path)
+
+    def files(self) -> dict[str, dict[str, Any]]:
+        """Details by relative name, which is empty if the location is itself a file."""
+        found = self.fs.find(self.path, detail=True)
+        return {path[len(self.path) + 1 :]: info for path, info in found.items() if not path.endswith("/")}
+
+    @contextlib.contextmanager
+    def explained(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except LaunchError:
+            raise
+        except FileNotFoundError:
+            what = "the bucket or the path" if self.is_bucket else "it"
+            raise InputError(
+                f"cannot {doing} {self.url}: {what} does not exist. Create it, or correct the name."
+            ) from None
+        except Exception as error:  # botocore's errors have no base in common with OSError
+            reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+            settings = (
+                "the endpoint, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+                if self.is_bucket
+                else "the folder"
+            )
+            raise StoreUnavailable(f"cannot {doing} {self.url}: {reason}. Check {settings}.") from None
+
+
+def s3_options(scheme: str, env: Mapping[str, str]) -> dict[str, Any]:
+    names = ("OBS_ENDPOINT", "S3_ENDPOINT") if scheme == "obs" else ()
+    endpoint = next(
+        filter(None, map(env.get, (*names, "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "S3_ENDPOINT"))), None
+    )
+    if scheme == "obs" and not endpoint:
+        raise InputError(
+            "obs:// needs an endpoint. Set OBS_ENDPOINT, as in https://obs.REGION.myhuaweicloud.com."
+        )
+    if endpoint and "://" not in endpoint:
+        endpoint = f"https://{endpoint}"
+    config: dict[str, Any] = {"connect_timeout": 5, "read_timeout": 30, "retries": {"max_attempts": 1}}
+    # Stores other than Amazon's refuse the checksums that newer clients send by default.
+    config |= dict.fromkeys(("request_checksum_calculation", "response_checksum_validation"), "when_required")
+    config["connector_args"] = {"socket_factory": _impatient_socket}
+    host = urlsplit(endpoint or "").hostname or ""
+    if (scheme == "obs" or host.endswith(".myhuaweicloud.com")) and not _is_address(host):
+        config["s3"] = {
+            "addressing_style": "virtual"
+        }  # OBS takes path style for listing, and not for uploads
+    region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION")
+    return {
+        "endpoint_url": endpoint,
+        "key": env.get("AWS_ACCESS_KEY_ID"),
+        "secret": env.get("AWS_SECRET_ACCESS_KEY"),
+        "token": env.get("AWS_SESSION_TOKEN"),
+        "client_kwargs": {"region_name": region} if region else {},
+        "config_kwargs": config,
+    }
+
+
+def _impatient_socket(address_info: tuple[Any, ...]) -> socket.socket:
+    """The client's own limits do not cover an upload that stalls, which TCP would try for 15 minutes."""
+    made = socket.socket(*address_info[:3])
+    made.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALL_SECONDS * 1000)
+    return made
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return True

@@ -1,0 +1,144 @@
+"""Ray's Jobs API, over plain HTTP: a laptop needs no `ray[default]`."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import json
+import os
+import sys
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ranklaunch.errors import LaunchError
+
+LIVE_JOB_STATES = ("PENDING", "RUNNING")
+REATTACH_SECONDS = 600
+_ANSWER_SECONDS = 60
+_FIRST_ANSWER_SECONDS = 10
+_WATCHED_SECONDS = 10
+_GATEWAY_ERRORS = (502, 503, 504)
+
+
+class Unreachable(LaunchError):
+    pass
+
+
+class JobsApi:
+    def __init__(self, address: str, token: str | None = None) -> None:
+        self.address = address.rstrip("/")
+        self._token = token or _users_token()
+        self._has_answered = False
+        self._ended: list[tuple[float, str]] = []
+
+    def check(self) -> None:
+        code, body = self._call("GET", "/api/version")
+        if code != 200 or b"ray_version" not in body:
+            raise Unreachable(
+                f"{self.address} is no Ray Jobs address. Give the dashboard's, usually on port 8265."
+            )
+
+    def upload(self, name: str, archive: bytes) -> None:
+        path = f"/api/packages/gcs/{name}"
+        if self._call("GET", path)[0] != 200:  # asking also keeps Ray from evicting it for a while
+            self._expect_ok("take the job's files", *self._call("PUT", path, archive))
+
+    def submit(self, request: Mapping[str, Any]) -> None:
+        """The request names its id, and Ray refuses an id twice: so sending it again is harmless."""
+        code, body = self._call("POST", "/api/jobs/", json.dumps(request).encode())
+        if code != 200 and self.job(request["submission_id"]) is None:
+            self._expect_ok("take the job", code, body)
+
+    def job(self, job_id: str) -> dict[str, Any] | None:
+        code, body = self._call("GET", f"/api/jobs/{job_id}")
+        return None if code == 404 else json.loads(self._expect_ok("describe the job", code, body))
+
+    def log(self, job_id: str) -> str:
+        return str(
+            json.loads(self._expect_ok("give the job's log", *self._call("GET", f"/api/jobs/{job_id}/logs")))[
+                "logs"
+            ]
+        )
+
+    def stop(self, job_id: str) -> None:
+        self._call("POST", f"/api/jobs/{job_id}/stop", b"")
+
+    def delete(self, job_id: str) -> None:
+        self._call("DELETE", f"/api/jobs/{job_id}")
+
+    def delete_later(self, job_id: str) -> None:
+        """Deleted at once, it would come back as failed: Ray still watches a job for a moment after its end."""
+        self._ended.append((time.monotonic(), job_id))
+        while time.monotonic() - self._ended[0][0] > _WATCHED_SECONDS:
+            self.delete(self._ended.pop(0)[1])
+
+    def reconnect(self) -> None:
+        """Called before each further try. A plain address needs nothing."""
+
+    def _call(self, method: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
+        """An address that has answered before is tried again, for a while."""
+        lost_at = None
+        while True:
+            try:
+                code, answer = self._call_once(method, path, body)
+                break
+            except (OSError, http.client.HTTPException, ValueError) as error:
+                reason = getattr(error, "reason", error)
+                if not self._has_answered or (lost_at and time.monotonic() - lost_at > REATTACH_SECONDS):
+                    remedy = (
+                        "Check the address, and that the head runs with its dashboard open to this machine."
+                    )
+                    raise Unreachable(f"cannot reach {self.address}: {reason}. {remedy}") from None
+                if lost_at is None:
+                    lost_at = time.monotonic()
+                    print(
+                        f"launch: lost the connection to {self.address} ({reason}); reattaching",
+                        file=sys.stderr,
+                    )
+                time.sleep(2)
+                self.reconnect()
+        if code in (401, 403):
+            problem = "refused the token" if self._token else "needs a token"
+            raise LaunchError(f"{self.address} {problem}. Put the cluster's own in RAY_AUTH_TOKEN.")
+        self._has_answered = True
+        return code, answer
+
+    def _call_once(self, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
+        request = urllib.request.Request(
+            self.address + path, body, {"Content-Type": "application/json"}, method=method
+        )
+        if self._token:
+            request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        seconds = _ANSWER_SECONDS if self._has_answered else _FIRST_ANSWER_SECONDS
+        try:
+            with urllib.request.urlopen(request, timeout=seconds) as response:
+                return response.status, response.read()
+        except urllib.error.HTTPError as error:
+            if error.code in _GATEWAY_ERRORS:
+                raise
+            return error.code, error.read()
+
+    def _expect_ok(self, doing: str, code: int, body: bytes) -> bytes:
+        if code != 200:
+            said = body.decode(errors="replace").strip().rpartition("\n")[2]
+            raise LaunchError(
+                f"{self.address} did not {doing} (HTTP {code}): {said}. See the head's dashboard log."
+            )
+        return body
+
+
+def _users_token() -> str | None:
+    if token := os.environ.get("RAY_AUTH_TOKEN"):
+        return token.strip()
+    with contextlib.suppress(OSError):
+        return (
+            Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token")
+            .expanduser()
+            .read_text()
+            .strip()
+        )
+    return None

@@ -1,0 +1,235 @@
+"""A supervisor with real processes and the real start-up hook, without Ray."""
+
+import asyncio
+import io
+import os
+import shutil
+import sys
+import threading
+import zipfile
+
+import psutil
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ranklaunch.cluster.bundle import code_archive
+from ranklaunch.node import memory, spool, stacks
+from ranklaunch.node.claims import Claims
+from ranklaunch.node.output import OutputStream
+from ranklaunch.node.spool import Spool
+from ranklaunch.node.supervision import Supervision
+from ranklaunch_worker import protocol
+
+
+class Rank:
+    def __init__(self, folder, argv):
+        zipfile.ZipFile(io.BytesIO(code_archive())).extractall(folder)
+        env = {
+            "PATH": os.defpath,
+            "PYTHONPATH": f"{folder}/lib",
+            protocol.CHANNEL_VARIABLE: f"{folder}/channel",
+        }
+        order = {
+            "attempt": 1,
+            "rank": 0,
+            "argv": argv,
+            "env": env,
+            "cwd": str(folder),
+            "cpus": (),
+            "secrets": {},
+        }
+        order |= {"patterns": [], "common_lines": True, "epochs": (None, 0), "watch": None}
+        self._events, self._logs = Spool(folder / "events"), Spool(folder / "logs")
+        self.supervision = Supervision(order, self._events, self._logs)
+        self.events = []
+
+    async def until(self, kind):
+        while not (found := [event for event in self.events if event["kind"] == kind]):
+            self.events += await self._events.take(1)
+        return found[0]
+
+    async def output(self):
+        return b"".join(chunk[-1] for chunk in await self._logs.take(0.1))
+
+
+def run_python(folder, program):
+    async def run():
+        rank = Rank(folder, [sys.executable, "-c", program])
+        await rank.until("exit")
+        await rank.supervision.finished
+        rank.events += await rank._events.take(0.01)
+        return rank.events, await rank.output()
+
+    return asyncio.run(asyncio.wait_for(run(), 60))
+
+
+def of_kind(events, kind):
+    return [event for event in events if event["kind"] == kind]
+
+
+@pytest.mark.parametrize(
+    ("program", "code", "message"),
+    [
+        ("raise SystemExit(3)", 3, ""),
+        ("import sys; sys.exit('no data')", 1, "no data"),
+        ("exit(4)", 4, ""),
+        ("import sys; sys.excepthook = lambda *_: None; 1 / 0", 1, "ZeroDivisionError: division by zero"),
+        ("{}['k']", 1, "KeyError: 'k'"),
+    ],
+)
+def test_the_hook_reports_how_a_script_fails(tmp_path, program, code, message):
+    events, _ = run_python(tmp_path, program)
+    [ending] = of_kind(events, "exit")
+    assert (ending["code"], ending["error"]["code"], ending["error"]["message"]) == (code, code, message)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "import sys\ntry: sys.exit(3)\nexcept SystemExit as e: assert e.code == 3 and type(e) is SystemExit",
+        "import subprocess, sys; subprocess.run([sys.executable, '-c', '1 / 0'])",
+        "import sys, threading; t = threading.Thread(target=sys.exit, args=[5]); t.start(); t.join()",
+        "import multiprocessing as m, sys; p = m.Process(target=sys.exit, args=[5]); p.start(); p.join(); "
+        "assert p.exitcode == 5",
+        "import sys\ntry: 1 / 0\nexcept Exception: sys.excepthook(*sys.exc_info())",
+        "import sys\ndef test():\n try: 1 / 0\n except Exception as e: sys.last_value = e\ntest()",
+        "import sys; assert 'random' not in sys.modules; print('step: 1 loss: \\u0131nf')",
+    ],
+    ids=["caught", "helper", "thread", "fork", "logged", "test runner", "odd line"],
+)
+def test_what_a_script_survives_is_no_failure(tmp_path, program):
+    events, _ = run_python(tmp_path, program)
+    assert [event["code"] for event in events if event["kind"] in ("error", "exit")] == [0]
+
+
+def test_only_a_checkpoint_whose_block_ended_well_is_offered(tmp_path):
+    program = """
+import contextlib, ranklaunch_worker as job
+for step in (1, 2):
+    with contextlib.suppress(KeyError), job.checkpoint(step) as folder:
+        (folder / "weights").write_text("x")
+        if step == 1: raise KeyError
+"""
+    events, _ = run_python(tmp_path, program)
+    assert [(offer["step"], offer["files"][0]["size"]) for offer in of_kind(events, "checkpoint")] == [(2, 1)]
+
+
+def test_a_sigkill_is_told_from_the_kernels_for_memory(tmp_path, monkeypatch):
+    for counts, is_oom in (([4, 4], False), ([4, 5], True)):
+        monkeypatch.setattr(memory, "oom_kills", iter(counts).__next__)
+        events, _ = run_python(tmp_path / str(is_oom), "import os; os.kill(os.getpid(), 9)")
+        assert [(ending["code"], ending["oom"]) for ending in of_kind(events, "exit")] == [(-9, is_oom)]
+
+
+def test_reopening_an_output_stream_loses_nothing(tmp_path):
+    _, output = run_python(
+        tmp_path, "for word in 'ab': print(word, file=open('/dev/stderr', 'w'), flush=True)"
+    )
+    assert output == b"a\nb\n"
+
+
+@pytest.mark.parametrize("has_py_spy", [True, False])
+def test_a_blocked_process_behind_a_shell_gives_its_stack_and_is_killed_with_its_daemons(
+    tmp_path, monkeypatch, has_py_spy
+):
+    if not has_py_spy:
+        monkeypatch.setattr(shutil, "which", lambda *_, **__: None)
+    program = "import time, ranklaunch_worker as job\ndef stuck(): job.report(1); time.sleep(3600)\nstuck()"
+
+    async def run():
+        rank = Rank(
+            tmp_path,
+            ["sh", "-c", '(setsid sleep 3600 & echo $!); "$0" -c "$1"; true', sys.executable, program],
+        )
+        await rank.until("metrics")
+        stack = await stacks.stack_of(rank.supervision.pid, rank.supervision.channel)
+        await rank.supervision.kill()
+        return stack, int(await rank.output())
+
+    stack, daemon = asyncio.run(run())
+    assert [frame.split()[0] for frame in stack["frames"]] == ["stuck", "<module>"]
+    assert not psutil.pid_exists(daemon)
+
+
+@pytest.mark.parametrize("wrapper", ['"$0" -c "$1"; true', '"$0" -c "$1" | cat'])
+def test_a_script_behind_a_shell_gets_its_time_to_save(tmp_path, wrapper):
+    program = """
+import signal, sys, time, ranklaunch_worker as job
+signal.signal(signal.SIGTERM, lambda *_: (time.sleep(1.5), print("saved"), sys.exit()))
+job.report(1); time.sleep(3600)
+"""
+
+    async def run():
+        rank = Rank(tmp_path, ["sh", "-c", wrapper, sys.executable, program])
+        await rank.until("metrics")
+        await rank.supervision.terminate()
+        await rank.until("exit")
+        return await rank.output()
+
+    assert asyncio.run(run()) == b"saved\n"
+
+
+def test_what_a_command_left_in_the_background_is_named(tmp_path):
+    events, _ = run_python(tmp_path, "import os; os.system('sleep 3600 &')")
+    assert [event["commands"] for event in of_kind(events, "left_behind")] == [["sleep 3600"]]
+
+
+def test_ranks_at_any_pace_stop_at_one_call(tmp_path):
+    channels = [protocol.Channel(tmp_path / str(rank)) for rank in range(4)]
+    stopped_at = {}
+
+    def train(rank):
+        call = 1
+        while not channels[rank].stops_at(call):
+            call += 1
+            threading.Event().wait(0.001 * rank)
+        stopped_at[rank] = call
+
+    threads = [threading.Thread(target=train, args=[rank]) for rank in range(4)]
+    for channel, thread in zip(channels, threads, strict=True):
+        channel.create()
+        thread.start()
+    agreed = max(channel.hold() for channel in channels) + 1
+    for channel in channels:
+        channel.stop_at(agreed)
+    for thread in threads:
+        thread.join()
+    assert stopped_at == dict.fromkeys(range(4), agreed)
+
+
+def test_a_spool_keeps_its_order_through_the_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 100)
+    monkeypatch.setattr(spool, "BATCH_BYTES", 150)
+
+    async def run():
+        queue, taken = Spool(tmp_path / "spool"), []
+        for number in range(300):
+            queue.put((number, b"x" * 30))
+            if number % 7 == 0:
+                taken += await queue.take(1)
+        assert (tmp_path / "spool").stat().st_size
+        while len(taken) < 300:
+            taken += await queue.take(1)
+        return [number for number, _ in taken]
+
+    assert asyncio.run(run()) == list(range(300))
+    assert (tmp_path / "spool").stat().st_size == 0
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([b"s3c", b"r3t", b"s3cr3t", b"s", b"\xff\n"])), st.integers(1, 9))
+def test_a_secret_is_masked_wherever_the_chunks_break(pieces, size):
+    data, stream = b"".join(pieces), OutputStream({"s3cr3t": "<K>"})
+    chunks = [stream.mask(data[at : at + size], last=False) for at in range(0, len(data), size)]
+    assert b"".join(chunks) + stream.mask(b"", last=True) == data.replace(b"s3cr3t", b"<K>")
+
+
+def test_cards_are_claimed_all_or_none():
+    device, first, second = f"test-{os.getpid()}", Claims(), Claims()
+    assert first.take_cards(device, ["1", "2"]) == {}
+    assert list(second.take_cards(device, ["0", "1"])) == ["1"]
+    assert first.take_cards(device, ["0"]) == {}
+    first.release_all()
+    assert second.take_cards(device, ["0", "1"]) == {}
+    second.release_all()

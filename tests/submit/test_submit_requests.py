@@ -1,0 +1,134 @@
+"""What `submit --dry-run` prints for each kind of cluster."""
+
+import json
+import shlex
+
+import pytest
+import yaml
+
+from ranklaunch.spec.model import JobSpec, Slurm
+from ranklaunch.submit.kuberay_manifest import LONGEST_NAME, object_name
+from ranklaunch.submit.slurm_script import submission_environment
+
+SECRET = "s3cr3t-value"
+AWKWARD = 'a b"; $(touch x) #'
+
+
+def dry_run(project, to, code=0, **fields):
+    spec = project.spec(run="python train.py", env={"API_TOKEN": SECRET}, **fields)
+    done = project.launch("submit", spec, "--to", to, "--dry-run", code=code)
+    assert SECRET not in done.stdout + done.stderr
+    assert not (project.folder / "runs").exists()
+    return done.stdout or done.stderr
+
+
+def test_the_ray_request_names_its_id_and_leaves_time_to_stop(project):
+    request = json.loads(dry_run(project, "http://127.0.0.1:1", timeouts={"stop": "2m"}))
+    assert request["submission_id"].startswith("job-")
+    assert request["runtime_env"]["env_vars"] == {
+        "API_TOKEN": "<secret API_TOKEN>",
+        "RAY_JOB_STOP_WAIT_TIME_S": "180",
+    }
+
+
+def test_the_batch_script_has_the_specs_settings_and_users_text_as_text(project):
+    slurm = {
+        "partition": "train",
+        "account": "vision",
+        "time": "2h",
+        "options": ["--exclusive", f"--comment={AWKWARD}"],
+    }
+    lines = dry_run(
+        project, "slurm", name=AWKWARD, slurm=slurm, resources={"nodes": 3, "device": "gpu"}
+    ).splitlines()
+    options = [option for line in lines if line.startswith("#SBATCH") for option in shlex.split(line[8:])]
+    expected = [
+        "--nodes=3",
+        "--partition=train",
+        "--account=vision",
+        "--time=120",
+        "--gres=gpu:2",
+        "--requeue",
+    ]
+    assert {*expected, "--signal=B:USR1@60", "--exclusive", f"--comment={AWKWARD}"} <= set(options)
+    assert not any("touch x" in line for line in lines if not line.startswith("#SBATCH"))
+
+
+@pytest.mark.parametrize(
+    "slurm",
+    [
+        {"partition": "a\nrm x"},
+        {"options": ["--qos=a\nrm x"]},
+        {"options": ["-N 2"]},
+        {"options": ["--nodes=9"]},
+    ],
+)
+def test_what_would_break_the_script_is_refused(project, slurm):
+    assert ": slurm." in dry_run(project, "slurm", code=2, slurm=slurm)
+
+
+def test_stale_variables_of_the_submitting_shell_are_dropped():
+    kept = {"PATH": "/bin", "SLURM_CONF": "/etc/slurm.conf", "SBATCH_ACCOUNT": "mine"}
+    stale = dict.fromkeys(
+        ("SLURM_NTASKS", "SLURMD_NODENAME", "SRUN_CPUS_PER_TASK", "SBATCH_PARTITION", "RAY_ADDRESS"), "x"
+    )
+    assert submission_environment(kept | stale, JobSpec(slurm=Slurm(partition="train"))) == kept
+
+
+@pytest.mark.parametrize(
+    ("device", "resource"), [("ascend", "huawei.com/Ascend910"), ("gpu", "nvidia.com/gpu")]
+)
+def test_the_rayjob_asks_for_the_cards_and_refers_to_its_secrets(project, device, resource):
+    resources = {"nodes": 3, "device": device}
+    job = yaml.safe_load(
+        dry_run(project, "k8s", name=AWKWARD, resources=resources, kubernetes={"image": "train:1"})
+    )
+    cluster = job["spec"]["rayClusterSpec"]
+    [workers] = cluster["workerGroupSpecs"]
+    [container] = workers["template"]["spec"]["containers"]
+    assert (workers["replicas"], container["image"], container["resources"]["limits"][resource]) == (
+        3,
+        "train:1",
+        "2",
+    )
+    assert (cluster["authOptions"], "rayVersion" in cluster) == ({"mode": "token"}, True)
+    [variable] = cluster["headGroupSpec"]["template"]["spec"]["containers"][0]["env"]
+    assert variable["valueFrom"]["secretKeyRef"] == {"name": job["metadata"]["name"], "key": "API_TOKEN"}
+    if device == "ascend":
+        assert json.loads(*shlex.split(workers["rayStartParams"]["resources"])) == {"NPU": 2}
+
+
+def test_a_rayjobs_name_fits_and_stays_unique():
+    name = object_name("A_very.long-" * 8 + "20260101-120000-ab12")
+    assert len(name) <= LONGEST_NAME
+    assert name.endswith("a-very-long-20260101-120000-ab12")
+
+
+@pytest.mark.parametrize(
+    ("to", "fields", "words"),
+    [
+        ("k8s", {"resources": {"device": "cpu"}}, "kubernetes.image is missing"),
+        ("k8s", {"kubernetes": {"image": "x"}}, "resources.device is auto"),
+        ("head:8265", {}, "expected http://HEAD:8265, slurm or k8s"),
+        ("slurm", {"storage": "ftp://host/runs"}, "expected s3://BUCKET/PATH"),
+    ],
+)
+def test_what_cannot_be_submitted_is_refused(project, to, fields, words):
+    assert words in dry_run(project, to, code=2, **fields)
+
+
+def test_a_secret_that_kubernetes_refuses_takes_its_rayjob_back(project):
+    kubectl = f"""#!/bin/sh
+echo "$2" >> {project.folder}/calls
+case "$*" in *jsonpath*|*delete*) ;; *) echo "secrets is forbidden" >&2; exit 1;; esac
+"""
+    project.write("bin/kubectl", kubectl).chmod(0o755)
+    spec = project.spec(
+        run="true", resources={"device": "cpu"}, kubernetes={"image": "x", "namespace": "team"}
+    )
+    done = project.launch(
+        "submit", spec, "--to", "k8s", env={"PATH": f"{project.folder}/bin:/usr/bin:/bin"}, code=1
+    )
+    assert "secrets is forbidden" in done.stderr
+    assert (project.folder / "calls").read_text().split() == ["apply", "apply", "delete"]
+    assert project.launch("ls", "--json").stdout == "[]\n"
