@@ -1,8 +1,8 @@
-# ResNet-50 on eight ranks, sized to finish in about four minutes on two CPU cores.
+# ResNet-50 on eight ranks, sized to finish in about five minutes on two CPU cores.
 #
 # The net is the real one. The data is the UCI handwritten digits (E. Alpaydin and C. Kaynak) that
-# scikit-learn ships, enlarged to 32x32. One epoch shows the whole path at work, but is far too short
-# for a useful val/top1: on a faster machine add `--set params.epochs=20`.
+# scikit-learn ships, enlarged to 32x32. A dozen steps show the whole path at work, but are far too few
+# for a useful val/top1: on a faster machine add `--set params.steps=300`.
 #
 # ImageNet: there is no loader for it yet, so this job cannot be pointed at it today. Once there is,
 # the job will name a folder laid out as <split>/<class>/*.JPEG and take the model zoo's settings:
@@ -11,7 +11,7 @@
 name: resnet50_8p
 recipe: resnet50
 params:
-  epochs: 1               # 14 steps; `--set params.steps=N` overrides it
+  steps: 12               # 14 make an epoch
   batch_size: 12          # on each rank
   lr: 0.01
   warmup_steps: 3

@@ -71,7 +71,7 @@ class JobsApi:
         self._call("DELETE", f"/api/jobs/{job_id}")
 
     def delete_later(self, job_id: str) -> None:
-        """Deleted at once, it would come back as failed: Ray still watches a job for a moment after its end."""
+        """Deleted at once, it would come back as failed: Ray watches a job for a moment after its end."""
         self._ended.append((time.monotonic(), job_id))
         while time.monotonic() - self._ended[0][0] > _WATCHED_SECONDS:
             self.delete(self._ended.pop(0)[1])
