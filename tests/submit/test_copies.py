@@ -15,7 +15,7 @@ from ranklaunch.store.mirror import Mirror, download
 from ranklaunch.store.objects import Location, StoreUnavailable, s3_options
 from ranklaunch.store.run import RunFolder
 from ranklaunch.store.writer import RunWriter
-from ranklaunch.submit import excerpts, frames
+from ranklaunch.submit import excerpts, frames, slurm
 
 
 @pytest.fixture
@@ -99,6 +99,14 @@ def test_obs_is_addressed_by_host_name_unless_the_endpoint_is_an_address(endpoin
     config = s3_options("obs", {"OBS_ENDPOINT": endpoint})["config_kwargs"]
     assert config.get("s3", {}).get("addressing_style") == style
     assert config["request_checksum_calculation"] == "when_required"
+
+
+def test_slurm_requeues_only_while_checkpoints_advance(writer):
+    run = slurm.open_handle(f"slurm://{writer.run.path}", None)
+    verdicts = [run.is_worth_requeueing(2)]
+    save(writer, 1)
+    verdicts += [run.is_worth_requeueing(2) for _ in range(3)]
+    assert verdicts == [True, True, True, False]
 
 
 def packed(project, **options):

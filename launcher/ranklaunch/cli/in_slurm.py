@@ -28,14 +28,15 @@ def main(folder: Path) -> int:
         run.is_live() and time.monotonic() < deadline
     ):  # a driver that died with its node looks live for a while
         time.sleep(1)
-    status = show_and_run(api.resumed_job(run, _allocation()))
-    if (
-        status["state"] == "stopped"
-        and status["preempted"]
-        and not submitted.remembered().get("stop_requested")
-    ):
-        print("launch: requeueing, to go on in the next allocation", flush=True)
-        run_tool(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]])
+    job = api.resumed_job(run, _allocation())
+    status = show_and_run(job)
+    was_warned = status["state"] == "stopped" and status["preempted"]
+    if was_warned and not submitted.remembered().get("stop_requested"):
+        if submitted.is_worth_requeueing(job.spec.retry.without_progress):
+            print("launch: requeueing, to go on in the next allocation", flush=True)
+            run_tool(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]])
+        else:
+            print("launch: not requeued, since allocation after allocation ends without a new checkpoint")
     return int(status["exit_code"])
 
 

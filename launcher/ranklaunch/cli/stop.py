@@ -8,9 +8,9 @@ import click
 
 from ranklaunch.cli import options
 from ranklaunch.errors import InputError, LaunchError
-from ranklaunch.store.run import RunFolder
+from ranklaunch.store.run import LIVE_STATES, RunFolder
 from ranklaunch.store.runs import all_runs
-from ranklaunch.submit.handles import open_run, with_handle
+from ranklaunch.submit.handles import listed_status, open_run, with_handle
 from ranklaunch.views import summary
 
 _ANSWER_SECONDS = 60
@@ -37,10 +37,10 @@ def command(reference: str | None) -> None:
 
 def _the_live_run() -> RunFolder:
     live = {}
-    for run in map(with_handle, all_runs()):
+    for run in all_runs():
         with contextlib.suppress(LaunchError):
-            if run.is_live():
-                live[run.path.name] = run
+            if listed_status(run)["state"] in LIVE_STATES:
+                live[run.path.name] = with_handle(run)
     if len(live) <= 1:
         return next(iter(live.values())) if live else open_run(None)
     if not sys.stdin.isatty():

@@ -37,7 +37,7 @@ def sizes(folder: Path, parts: Collection[str]) -> dict[str, int]:
 def belongs(name: str, parts: Collection[str]) -> bool:
     top, _, rest = name.partition("/")
     is_unfinished = top in ("checkpoints", "stacks") and rest.startswith((".", "damaged-"))
-    return top in parts and not is_unfinished
+    return top in parts and not is_unfinished and "/.incoming-" not in name
 
 
 def in_order(names: Iterable[str]) -> list[str]:

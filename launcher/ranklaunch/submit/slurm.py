@@ -63,7 +63,7 @@ class SlurmRun(SubmittedRun):
     def enqueue(self, script: str, spec: JobSpec) -> None:
         """Secrets travel in the job's environment, as all of the user's variables do."""
         env = submission_environment(os.environ, spec) | secrets_of(spec)
-        self.remember(stop_requested=False)
+        self.remember(stop_requested=False, fruitless=0)
         try:
             job = run_tool(["sbatch", "--parsable"], script + "\n", env).strip().partition(";")[0]
         except ToolFailed as error:
@@ -98,6 +98,13 @@ class SlurmRun(SubmittedRun):
                 with contextlib.suppress(ToolFailed):  # it may just have left the queue
                     run_tool(["scancel", self.remembered()["job"]])
         return super().request(kind)
+
+    def is_worth_requeueing(self, fruitless_limit: int) -> bool:
+        """Ask once for each allocation. A job that saves nothing would start from the bottom for ever."""
+        facts, newest = self.remembered(), max(self.checkpoints.steps(), default=None)
+        fruitless = facts.get("fruitless", 0) + 1 if newest == facts.get("requeued_at") else 0
+        self.remember(fruitless=fruitless, requeued_at=newest)
+        return bool(fruitless < fruitless_limit)
 
     def pull(self, folder: Path) -> None:
         for name in (*parts.in_order(parts.sizes(self.path, parts.EVERYTHING)), *parts.RECORDS):
