@@ -14,6 +14,7 @@ params:
   steps: 12               # 14 make an epoch
   batch_size: 12          # on each rank
   lr: 0.01
-  warmup_steps: 3
+  warmup: 3
+  lr_init: 0.003
   checkpoint_every: 8
 resources: {device: auto, nodes: 1, ranks_per_node: 8}

@@ -15,7 +15,7 @@ GLOBAL_BATCH = 64
 WITHOUT_REDUCTION = """
 from ranklaunch_worker.train.collectives import Group
 from ranklaunch_worker.train.main import main
-Group.average_gradients = lambda self, gradients: gradients
+Group.average_gradients = lambda self, gradients, splits: gradients
 main()
 """
 

@@ -9,12 +9,18 @@ from ranklaunch_worker.session import report, should_stop
 
 if TYPE_CHECKING:
     from ranklaunch_worker.checkpoints import checkpoint, latest_checkpoint
+    from ranklaunch_worker.images import report_image
 
-__all__ = ["checkpoint", "latest_checkpoint", "report", "should_stop"]
+__all__ = ["checkpoint", "latest_checkpoint", "report", "report_image", "should_stop"]
 
 # The start-up hook imports this package into every script. So what needs MindSpore, or modules that
 # a script may have its own of (such as `random`), is imported on first use.
-_LATE = {"Callback": "callback", "checkpoint": "checkpoints", "latest_checkpoint": "checkpoints"}
+_LATE = {
+    "Callback": "callback",
+    "checkpoint": "checkpoints",
+    "latest_checkpoint": "checkpoints",
+    "report_image": "images",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -18,7 +18,7 @@ from ranklaunch.driver.loop import drive
 from ranklaunch.errors import InputError
 from ranklaunch.node.files import unpack
 from ranklaunch.plan import placement, platform
-from ranklaunch.spec import rules, secrets
+from ranklaunch.spec import recipes, rules, secrets
 from ranklaunch.spec.loading import load_spec, moved_to, spec_as_yaml
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store import workdir
@@ -26,6 +26,7 @@ from ranklaunch.store.objects import Location
 from ranklaunch.store.run import RunFolder
 from ranklaunch.store.writer import RunWriter
 from ranklaunch.text import read_text
+from ranklaunch_worker.recipes import catalog
 
 
 @dataclass
@@ -109,7 +110,8 @@ def stored_text(spec: JobSpec) -> str:
 
 
 def spec_warnings(spec: JobSpec) -> list[str]:
-    return [f"{name} has no effect: run does not name ${{{name}}}" for name in rules.unused_values(spec)]
+    user = "run does not name" if spec.run else "no parameter names"
+    return [f"{name} has no effect: {user} ${{{name}}}" for name in rules.unused_values(spec)]
 
 
 def check_stores(spec: JobSpec) -> None:
@@ -130,7 +132,7 @@ def node_count(spec: JobSpec) -> int:
 def _ready(spec: JobSpec, writer: RunWriter, target: Target, warnings: list[str]) -> Job:
     run = writer.run
     writer.record_start(vars(target), workdir.code_of(spec))
-    if spec.storage and spec.run and spec.workdir != str(run.workdir_copy):
+    if spec.storage and recipes.reads_workdir(spec) and spec.workdir != str(run.workdir_copy):
         try:  # so that the mirror alone is enough to resume
             with open(run.packed_workdir, "wb") as archive:
                 workdir.pack(Path(spec.workdir), archive, markers=secrets.Secrets(spec.env).markers)
@@ -143,8 +145,9 @@ def _ready(spec: JobSpec, writer: RunWriter, target: Target, warnings: list[str]
 def _has_lost_its_workdir(run: RunFolder, stored: str) -> bool:
     try:
         data = yaml.safe_load(stored)
-        return not os.path.isdir(data["workdir"]) and ("recipe" in data or run.packed_workdir.exists())
-    except (yaml.YAMLError, TypeError, KeyError):
+        is_built_in = data.get("recipe") in catalog.RECIPES
+        return not os.path.isdir(data["workdir"]) and (is_built_in or run.packed_workdir.exists())
+    except (yaml.YAMLError, TypeError, KeyError, AttributeError):
         return False  # loading the spec will say what is wrong with it
 
 

@@ -43,7 +43,7 @@ class Attempt:
         self._collector = Collector(spec, number, recorder)
         self._orders: Orders | None = None  # set once processes are being started
         self._starting: asyncio.Future[None] | None = None
-        self._checkpoint_work: set[asyncio.Future[None]] = set()
+        self._transfers: set[asyncio.Future[None]] = set()
         self._watch_matched: list[bool] = []
         self._notes: set[str] = set()
 
@@ -95,8 +95,8 @@ class Attempt:
             self._starting.cancel()
         await self._until_started()
         await every(map(site.links.end_attempt, site.members))
-        while self._checkpoint_work:
-            await asyncio.wait(self._checkpoint_work)
+        while self._transfers:
+            await asyncio.wait(self._transfers)
         await self._collector.discard_incomplete()
         if self._orders:
             await every(
@@ -134,6 +134,8 @@ class Attempt:
             self._post(ev.AtBarrier(self.number, rank, event["is_main"]))
         elif kind == "checkpoint":
             self._track(self._receive_checkpoint(member, rank, event))
+        elif kind == "image":
+            self._track(self._receive_image(member, rank, event))
         elif kind == "digest":
             self._post(ev.Digested(self.number, rank, event["digest"], event["basis"]))
         elif kind in ("joined", "optimizer"):
@@ -222,6 +224,10 @@ class Attempt:
                 self._recorder.warn(f"rank {rank} wrote no file into its checkpoint of step {offer['step']}")
             await member.call("remove", offer["folder"])
 
+    async def _receive_image(self, member: Member, rank: int, offer: dict[str, Any]) -> None:
+        async with self._failures_posted():
+            await self._collector.receive_image(member, rank, offer["step"], offer["file"])
+
     async def _clear_node(self, rank: int, member: Member, orders: Orders) -> None:
         async with self._failures_posted():
             await self._collector.collect_outputs(member, rank, orders.outputs(rank))
@@ -257,8 +263,8 @@ class Attempt:
 
     def _track(self, work: Coroutine[Any, Any, None]) -> None:
         task = self._spawn(work)
-        self._checkpoint_work.add(task)
-        task.add_done_callback(self._checkpoint_work.discard)
+        self._transfers.add(task)
+        task.add_done_callback(self._transfers.discard)
 
     def _fail(self, failure: Failure) -> None:
         self._post(ev.Failed(self.number, failure))

@@ -1,4 +1,4 @@
-"""Checkpoints and outputs on their way between the nodes and the run folder.
+"""Checkpoints, images and outputs on their way between the nodes and the run folder.
 
 The order is what keeps them safe: transfer and check the hash, fsync, commit the manifest, and only
 then prune the older ones and free the node's copy.
@@ -23,6 +23,7 @@ from ranklaunch.control.retention import to_prune
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.site import Site
 from ranklaunch.errors import InputError, LaunchError
+from ranklaunch.node.files import FileEntry
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.checkpoints import Checkpoint, StoredFile, inside
 from ranklaunch.store.durable import link_or_copy
@@ -51,6 +52,7 @@ class Collector:
         self._numbers = itertools.count()
         self._transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
         self._committing = asyncio.Lock()
+        self._receiving_image = asyncio.Lock()
         self._in_turn: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def turn_of(self, rank: int) -> asyncio.Lock:
@@ -102,6 +104,15 @@ class Collector:
 
     def _new_folder(self, step: int) -> Path:
         return self._store.incoming(f"{step}-{self._attempt}-{next(self._numbers)}")
+
+    async def receive_image(self, member: Member, rank: int, step: int, entry: FileEntry) -> None:
+        run, name = self._recorder.writer.run, self._recorder.secrets.hide(entry["name"])
+        target = run.image_file(self._attempt, rank, step, name)
+        async with self._receiving_image:
+            await transfer.fetch(member, entry, target)
+        file = str(target.relative_to(run.path))
+        self._recorder.event("image", attempt=self._attempt, rank=rank, step=step, name=name, file=file)
+        await member.call("remove_file", entry["source"])
 
     async def collect_outputs(self, member: Member, rank: int, order: dict[str, Any]) -> None:
         """A file that cannot be read is a warning. One that an earlier attempt wrote differently is kept."""

@@ -185,6 +185,10 @@ class Supervision:
         elif kind == "checkpoint":
             self._emit_printed(float("inf"))  # they may decide which checkpoint is the best
             self._offers.put_nowait((message["step"], self.channel.staging / message["folder"]))
+        elif kind == "image":
+            with contextlib.suppress(OSError):  # removed by the script
+                file = files.describe(self.channel.folder / Path(message["file"]).name, message["name"])
+                self._emit("image", step=message["step"], file=file)
         elif kind == "barrier":
             self._waiting_pids.append(pid)
             self._emit("barrier", is_main=is_main)

@@ -122,6 +122,9 @@ class Supervisor:
     async def remove(self, folder: str) -> None:
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
+    async def remove_file(self, path: str) -> None:
+        Path(path).unlink(missing_ok=True)
+
     async def outputs(self, rank: int, order: dict[str, Any]) -> tuple[list[files.FileEntry], list[str]]:
         """The rank's output folder and what is new among the patterns; and what could not be read."""
         entries: list[files.FileEntry] = []

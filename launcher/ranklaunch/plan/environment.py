@@ -146,14 +146,18 @@ def _launch(
 
 
 def _command(spec: JobSpec, node: Node, rank: Rank, attempt: Attempt) -> Command:
-    if spec.run is None:
-        return Command(
-            [node.python, "-m", "ranklaunch_worker.train", str(spec.recipe), json.dumps(spec.params)], {}
-        )
     values = {f"params.{name}": value for name, value in spec.params.items()}
     for name, source in spec.inputs.items():
         values[f"inputs.{name}"] = node.inputs.get(name) or (
             f"<copy of {source}>" if "://" in source else source
+        )
+    if spec.run is None:
+        params = {
+            name: build_command([value], values).argv[0] if isinstance(value, str) else value
+            for name, value in spec.params.items()
+        }
+        return Command(
+            [node.python, "-m", "ranklaunch_worker.train", str(spec.recipe), json.dumps(params)], {}
         )
     values["checkpoint.dir"] = attempt.checkpoint_dirs.get(rank.rank, "")
     values["checkpoint.file"] = attempt.checkpoint_files.get(rank.rank, "")

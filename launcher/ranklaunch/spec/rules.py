@@ -7,11 +7,11 @@ import os
 import re
 from collections.abc import Iterator
 
+from ranklaunch.spec import recipes
 from ranklaunch.spec.command import placeholders
 from ranklaunch.spec.document import FieldPath
 from ranklaunch.spec.model import MAX_RANKS, JobSpec
 from ranklaunch_worker import protocol
-from ranklaunch_worker.recipes import catalog
 
 Problem = tuple[FieldPath, str]
 
@@ -49,7 +49,7 @@ def problems(spec: JobSpec) -> Iterator[Problem]:
     elif spec.run is not None:
         yield from _command_problems(spec, spec.run)
     else:
-        yield ("run",), "is missing. Give a command in run, or a built-in recipe in recipe."
+        yield ("run",), "is missing. Give a command in run, or a recipe in recipe."
     if not os.path.isdir(spec.workdir):
         yield ("workdir",), f"{spec.workdir} is not a folder. The path is relative to the spec file."
     yield from _resource_problems(spec)
@@ -66,23 +66,24 @@ def problems(spec: JobSpec) -> Iterator[Problem]:
 
 
 def unused_values(spec: JobSpec) -> list[str]:
-    if spec.run is None:
-        return []
-    used = placeholders(spec.run)
-    named = [*(f"params.{name}" for name in spec.params), *(f"inputs.{name}" for name in spec.inputs)]
-    return [name for name in named if name not in used]
+    used = placeholders(spec.run or recipes.texts_in_params(spec))
+    named = [f"params.{name}" for name in spec.params] if spec.run else []
+    return [name for name in (*named, *(f"inputs.{name}" for name in spec.inputs)) if name not in used]
 
 
 def _recipe_problems(spec: JobSpec, recipe: str) -> Iterator[Problem]:
-    if recipe not in catalog.RECIPES:
-        yield ("recipe",), f"unknown recipe {recipe!r}. {_suggest(recipe, sorted(catalog.RECIPES))}"
-        return
-    for name, message in catalog.check_params(recipe, spec.params):
-        yield ("params", name), message
+    for name, message in recipes.param_problems(spec, recipe):
+        yield ("recipe",) if name == "recipe" and name not in spec.params else ("params", name), message
+    known = [f"inputs.{name}" for name in spec.inputs]
+    for name, value in spec.params.items():
+        for used in placeholders([value]) if isinstance(value, str) else ():
+            if used not in known:
+                hint = (
+                    _suggest(used, known) if known else "A recipe's params may name only the spec's inputs."
+                )
+                yield ("params", name), f"${{{used}}} is not defined. {hint}"
     if spec.framework != "mindspore":
         yield ("framework",), "recipes train with MindSpore. Remove this field, or use run."
-    if spec.inputs:
-        yield ("inputs",), "the built-in recipes bring their own data. Remove it, or use run."
     if spec.checkpoints.watch:
         yield ("checkpoints", "watch"), "is for scripts; a recipe hands in its own checkpoints. Remove it."
 

@@ -13,6 +13,7 @@ EVERYTHING = (
     "stacks",
     "checkpoints",
     "outputs",
+    "images",
     "rank_table.json",
     "workdir.tar",
 )

@@ -5,9 +5,11 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import re
 import socket
 import time
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -73,6 +75,12 @@ class RunFolder:
 
     def outputs(self, rank: int) -> Path:
         return self.path / "outputs" / f"rank-{rank}"
+
+    def image_file(self, attempt: int, rank: int, step: int, name: str) -> Path:
+        plain = re.sub(r"[^\w.-]", "_", name)[:60]
+        if plain != name:  # so that a/b and a_b stay two files
+            plain += f"-{zlib.crc32(name.encode(errors='replace')):08x}"
+        return self.path / "images" / f"step-{step}" / f"{plain}.attempt-{attempt}.rank-{rank}.png"
 
     def private_workdir(self, rank: int) -> Path:
         return self.path / "work" / f"rank-{rank}"

@@ -19,6 +19,7 @@ from ranklaunch.errors import InputError
 from ranklaunch.node.files import describe
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.run import RunFolder
+from ranklaunch_worker.recipes import catalog
 
 SHIPPING_LIMIT = 512 << 20
 _NEVER = (".git", ".venv", "__pycache__")
@@ -98,7 +99,7 @@ def _pack(workdir: Path, archive: BinaryIO, limit: int, markers: Mapping[str, st
 
 def code_of(spec: JobSpec) -> dict[str, str]:
     """Hashes by file name, to notice a change."""
-    if spec.recipe:
+    if spec.recipe in catalog.RECIPES:
         return {"ranklaunch's recipes": ranklaunch.__version__}
     workdir, hashes = Path(spec.workdir), {}
     for path in islice(walk(workdir), _FILES_SEARCHED_FOR_CODE):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import ranklaunch
 import ranklaunch_worker
+from ranklaunch.spec.recipes import reads_workdir
 from ranklaunch.spec.secrets import Secrets, without_secrets
 from ranklaunch.store import workdir
 from ranklaunch.submit.order import Order
@@ -37,8 +38,8 @@ def package(
 
 
 def packed_workdir(order: Order, limit: int) -> bytes | None:
-    if order.spec.recipe:
-        return None  # it reads nothing there
+    if not reads_workdir(order.spec):
+        return None
     with tempfile.TemporaryFile() as archive:
         workdir.pack(Path(order.spec.workdir), archive, limit, Secrets(order.spec.env).markers)
         archive.seek(0)

@@ -3,45 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import mindspore as ms
+import numpy as np
 from mindspore import nn, ops
 
-from ranklaunch_worker.train.data import Array, Batch
+from ranklaunch_worker.train.data import Array, Sample
 from ranklaunch_worker.train.recipe import Recipe
 
 
-class CrossEntropy(nn.Cell):
-    """The mean over the batch, against targets of 1 - smoothing and smoothing / (classes - 1)."""
-
-    def __init__(self, net: nn.Cell, classes: int, smoothing: float) -> None:
-        super().__init__(auto_prefix=False)  # keeps the net's parameter names
-        self.net = net
-        self.classes = classes
-        self.on = ms.Tensor(1 - smoothing, ms.float32)
-        self.off = ms.Tensor(smoothing / (classes - 1), ms.float32)
-        self.loss = nn.SoftmaxCrossEntropyWithLogits(reduction="mean")
-
-    def construct(self, labels: ms.Tensor, *inputs: ms.Tensor) -> ms.Tensor:
-        return self.loss(self.net(*inputs), ops.one_hot(labels, self.classes, self.on, self.off))
-
-
-class Logits(nn.Cell):
-    def __init__(self, net: nn.Cell) -> None:
-        super().__init__(auto_prefix=False)
-        self.net = net
-
-    def construct(self, labels: ms.Tensor, *inputs: ms.Tensor) -> ms.Tensor:
-        return self.net(*inputs)
-
-
 class Classifier(Recipe):
-    metrics = ("top1",)
-
     def __init__(self, net: nn.Cell, classes: int, label_smoothing: float = 0.0) -> None:
         self.net = net
-        self.objective = CrossEntropy(net, classes, label_smoothing)
-        self.predictor = Logits(net)
+        self.classes = classes
+        self.on = ms.Tensor(1 - label_smoothing, ms.float32)
+        self.off = ms.Tensor(label_smoothing / (classes - 1), ms.float32)
+        self.cross_entropy = nn.SoftmaxCrossEntropyWithLogits(reduction="mean")
 
-    def score(self, prediction: ms.Tensor, batch: Batch) -> Mapping[str, Array]:
-        return {"top1": prediction.asnumpy().argmax(axis=1) == batch[0]}
+    def loss(self, labels: ms.Tensor, *inputs: ms.Tensor) -> ms.Tensor:
+        return self.cross_entropy(self.net(*inputs), ops.one_hot(labels, self.classes, self.on, self.off))
+
+    def predict(self, labels: ms.Tensor, *inputs: ms.Tensor) -> ms.Tensor:
+        return self.net(*inputs)
+
+    def score(self, prediction: Array, sample: Sample) -> Mapping[str, Any]:
+        # Ties and NaN count against the label, so that a constant output scores nothing.
+        place = np.count_nonzero(~(prediction < prediction[sample[0]]))
+        return {"top1": place <= 1, "top5": place <= 5}

@@ -23,12 +23,17 @@ class Group:
     rank: int
     size: int
 
-    def average_gradients(self, gradients: Sequence[ms.Tensor]) -> Sequence[ms.Tensor]:
-        """The mean over ranks of each tensor. This runs outside the graph, where buckets compile slowly."""
+    def average_gradients(
+        self, gradients: Sequence[ms.Tensor], splits: Sequence[int] | None = None
+    ) -> Sequence[ms.Tensor]:
+        """The mean over ranks of each tensor, in one message for each stretch between `splits`.
+
+        This runs outside the graph, where buckets compile slowly.
+        """
         if self.size == 1:
             return gradients
         averaged: list[ms.Tensor] = []
-        for bucket in _buckets(gradients):
+        for bucket in _split(gradients, splits) if splits else _buckets(gradients):
             total = ops.AllReduce()(flatten(bucket))  # MCCL can only sum
             averaged += unflatten(total, [tensor.shape for tensor in bucket], divisor=self.size)
         return averaged
@@ -40,6 +45,11 @@ class Group:
         gathered: Array = ops.AllGather()(ms.Tensor(values, ms.float32)).asnumpy()
         return gathered.reshape(self.size, -1).copy()
 
+    def note(self, text: str) -> None:
+        """A remark for the console, which all ranks make and one sends."""
+        if self.rank == 0:
+            session.note(text)
+
 
 def connect(environ: Mapping[str, str]) -> Group:
     device = device_for(environ)
@@ -50,6 +60,11 @@ def connect(environ: Mapping[str, str]) -> Group:
     session.phase("connecting")
     communication.init(device.backend)
     return Group(communication.get_rank(), communication.get_group_size())
+
+
+def _split(tensors: Sequence[ms.Tensor], splits: Sequence[int]) -> Iterator[list[ms.Tensor]]:
+    ends = [0, *splits, len(tensors)]
+    return filter(None, (list(tensors[start:end]) for start, end in zip(ends, ends[1:])))
 
 
 def _buckets(tensors: Sequence[ms.Tensor]) -> Iterator[list[ms.Tensor]]:

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
 import ranklaunch_worker as job
 from ranklaunch_worker import session
 from ranklaunch_worker.replicas import digest_of
-from ranklaunch_worker.train import optimizers
+from ranklaunch_worker.session import UsageError
+from ranklaunch_worker.train import optimizers, preparation, reader, state
 from ranklaunch_worker.train.collectives import Group
 from ranklaunch_worker.train.data import Loader
+from ranklaunch_worker.train.loss_scale import LossScale
+from ranklaunch_worker.train.options import Span, in_steps
 from ranklaunch_worker.train.params import TrainParams
+from ranklaunch_worker.train.progress import Progress
 from ranklaunch_worker.train.recipe import Recipe
-from ranklaunch_worker.train.schedules import learning_rate
-from ranklaunch_worker.train.state import Settings, State
-from ranklaunch_worker.train.update import Update
+from ranklaunch_worker.train.runtime import ProfilerWindow
+from ranklaunch_worker.train.schedules import Course
+from ranklaunch_worker.train.update import Outcome, Update
 from ranklaunch_worker.train.validation import Validation
 
 # An overflow or an odd batch costs a step; this many in a row end the run.
@@ -21,17 +30,19 @@ MAX_SKIPPED_STEPS = 5
 
 class Trainer:
     def __init__(self, name: str, recipe: Recipe, params: TrainParams, group: Group) -> None:
-        self.name = name
-        self.recipe = recipe
-        self.params = params
-        self.group = group
-        self.loader = Loader(recipe.training_data, params.batch_size, params.seed, group.rank, group.size)
-        self.total_steps = params.total_steps(self.loader.steps_per_epoch)
-        self.weights = recipe.net.trainable_params()
-        optimizer = optimizers.build(self.weights, params)
-        self.update = Update(recipe.objective, optimizer, params, group)
+        self.name, self.recipe, self.params, self.group = name, recipe, params, group
+        self.loader = Loader(
+            recipe.training_data(), params.batch_size, params.seed, group.rank, group.size, params.accumulate
+        )
         self.validation = Validation(recipe, params, group)
-        settings = Settings(
+        per_epoch = self.loader.steps_per_epoch
+        self.total_steps = params.total_steps(per_epoch)
+        course = Course(params, self.total_steps, per_epoch)
+        self.scale = LossScale(params.loss_scale, params.loss_scale_window)
+        self.updates = [Update(goal, course, group, self.scale.is_used) for goal in recipe.goals()]
+        self.optimizers = [optimizer for update in self.updates for optimizer in update.optimizers]
+        optimizers.check_groups(self.optimizers, params)
+        settings = state.Settings(
             recipe=name,
             optimizer=params.optimizer,
             seed=params.seed,
@@ -40,83 +51,93 @@ class Trainer:
             total_steps=self.total_steps,
             loss_scale=params.loss_scale,
         )
-        self.state = State(recipe.net, {"main": optimizer}, settings, group)
+        self.state = state.State(recipe.net, self.updates, self.scale, settings, group)
+        log_every = in_steps(params.log_every, per_epoch) if group.rank == 0 else 0
+        self.progress = Progress(self.total_steps, per_epoch, self.loader.global_batch, log_every)
         self.skipped = 0  # steps in a row that were not finite; the same on every rank
 
     def run(self) -> None:
+        params = self.params
         self.introduce()
-        step = first = self.resume()
+        folder = job.latest_checkpoint()
+        step = first = self.resume(folder) if folder else self.begin()
         session.total_steps(max(self.total_steps, step))
-        self.recipe.net.set_train(True)
-        if step >= self.total_steps:
+        steps = range(first + 1, self.total_steps + 1)
+        if not steps:
             self.validate(step)
+        batches = reader.on_device(reader.Batches(self.loader, steps, params.reader_threads), params)
+        profiler = ProfilerWindow(params)
 
-        stopping = False
-        while step < self.total_steps and not stopping:
-            step += 1
-            self.train(step)
+        for step in steps:
+            with profiler.around(step):
+                self.train(step, batches)
             if step == first + 1:
                 session.phase("training")  # not earlier: the first step compiles
             stopping = job.should_stop()
             last = step == self.total_steps
             # A stop has a deadline, so it does not wait for a validation on the way.
-            if last or (is_due(step, self.params.validate_every) and not stopping):
+            if last or (self.is_due(step, params.validate_every) and not stopping):
                 self.validate(step)
-            if last or stopping or is_due(step, self.params.checkpoint_every):
+            elif self.is_due(step, params.images_every) and not stopping:
+                self.validation.draw(step)
+                session.phase("training")
+            if last or stopping or self.is_due(step, params.checkpoint_every):
                 self.save(step)
+            if stopping:
+                break
 
-        session.weights_digest(digest_of(self.weights), step)
+        profiler.close()
+        session.weights_digest(digest_of(self.recipe.net.trainable_params()), step)
 
-    def introduce(self) -> None:
-        count = sum(weight.size for weight in self.weights)
-        summary = (
-            f"{self.name}: {count:,} trainable parameters; {self.total_steps} steps at a global batch of "
-            f"{self.loader.global_batch}, {self.loader.steps_per_epoch} to an epoch"
-        )
-        print(summary, flush=True)
-        self.note(summary)
-        self.note(
-            f"data: {self.recipe.data_credit}; {len(self.recipe.training_data):,} samples for training, "
-            f"{len(self.recipe.validation_data):,} held out"
-        )
-        if self.params.steps is not None and self.params.epochs is not None:
-            self.note("params.steps overrides params.epochs; set params.steps=null to count in epochs")
-
-    def resume(self) -> int:
-        """The number of steps that are already done."""
-        folder = job.latest_checkpoint()
-        if folder is None:
-            return 0
-        step, changes = self.state.load(folder)
-        left = "" if step < self.total_steps else "; no step is left, raise params.steps to go on"
-        for remark in (f"resuming after step {step}{left}", *changes):
-            self.note(remark)
-        return step
-
-    def train(self, step: int) -> None:
-        lr = learning_rate(self.params, step, self.total_steps)
+    def train(self, step: int, batches: Iterator[reader.Tensors]) -> None:
+        began = time.perf_counter()
+        of_step = list(itertools.islice(batches, self.params.accumulate))
+        reader_cost = time.perf_counter() - began
         statistics = self.state.statistics.read()
-        loss, finite = self.update(self.loader.batch(step), lr)
-        job.report(step, loss=loss, lr=lr)
-        if finite:
+        results = [update(of_step, step, self.scale.value) for update in self.updates]
+        batch_cost = time.perf_counter() - began
+
+        outcome = max(result.outcome for result in results)
+        values = {name: loss for result in results for name, loss in result.losses.items()}
+        for optimizer in self.optimizers:
+            values[f"lr/{optimizer.match}" if optimizer.match else "lr"] = optimizer.course.rate(step)
+        if self.scale.is_used:
+            values.update(loss_scale=self.scale.value, overflow=float(outcome != Outcome.APPLIED))
+        values.update(
+            reader_cost=reader_cost,
+            compute_cost=batch_cost - reader_cost - sum(result.exchange_seconds for result in results),
+            batch_cost=batch_cost,
+            ips=self.loader.per_step / batch_cost,
+        )
+        job.report(step, **values)
+        for line in self.progress.lines(step, values):
+            print(line, flush=True)
+
+        if outcome == Outcome.APPLIED:
+            self.scale.fitted()
             self.skipped = 0
             return
-        self.state.statistics.write(statistics)  # the forward pass has already mixed the bad values in
+        self.state.statistics.write(statistics)  # the forward pass may have mixed bad values in
+        if outcome == Outcome.BAD_LOSS or not self.scale.overflowed():
+            self.count_skipped(step)
+
+    def count_skipped(self, step: int) -> None:
         self.skipped += 1
         if self.skipped == MAX_SKIPPED_STEPS or step == self.total_steps:
             raise diverged(
                 f"the loss or its gradient has not been finite since step {step - self.skipped + 1}"
             )
-        self.note(f"step {step} was skipped: the loss or its gradient is not finite")
+        self.group.note(f"step {step} was skipped: the loss or its gradient is not finite")
 
     def validate(self, step: int) -> None:
-        session.phase("validating")
-        job.report(step, **self.validation())
-        session.phase("training")
+        if self.validation.sets:
+            session.phase("validating")
+            job.report(step, **self.validation.metrics(step))
+            session.phase("training")
 
     def save(self, step: int) -> None:
         if self.skipped:
-            self.note(f"no checkpoint at step {step}: these weights may have diverged")
+            self.group.note(f"no checkpoint at step {step}: these weights may have diverged")
             return
         statistics = self.state.gather_statistics()
         if not self.state.is_finite(statistics):
@@ -125,14 +146,55 @@ class Trainer:
             with job.checkpoint(step) as folder:
                 self.state.save(folder, step, statistics)
 
-    def note(self, text: str) -> None:
-        if self.group.rank == 0:
-            session.note(text)
+    def begin(self) -> int:
+        preparation.first_weights(self.recipe, self.params, self.group)
+        return 0
+
+    def resume(self, folder: Path) -> int:
+        """The number of steps that are already done."""
+        step, changes = self.state.load(folder)
+        left = "" if step < self.total_steps else "; no step is left, raise params.steps to go on"
+        for remark in (f"resuming after step {step}{left}", *changes):
+            self.group.note(remark)
+        return step
+
+    def introduce(self) -> None:
+        params, note = self.params, self.group.note
+        count = sum(weight.size for weight in self.recipe.net.trainable_params())
+        summary = (
+            f"{self.name}: {count:,} trainable parameters; {self.total_steps} steps at a global batch of "
+            f"{self.loader.global_batch}, {self.loader.steps_per_epoch} to an epoch"
+        )
+        print(summary, flush=True)
+        note(summary)
+        held_out = sum(map(self.validation.size, self.validation.sets.values()))
+        sizes = f"{len(self.loader.dataset):,} samples for training, {held_out:,} held out"
+        note(f"data: {self.recipe.data_credit}; {sizes}" if self.recipe.data_credit else f"data: {sizes}")
+        if params.steps is not None and params.epochs is not None:
+            note("params.steps overrides params.epochs; set params.steps=null to count in epochs")
+        if params.profile and params.profile[0] > self.total_steps:
+            note(f"nothing will be profiled: params.profile begins after the last step, {self.total_steps}")
+
+    def is_due(self, step: int, every: Span) -> bool:
+        steps = in_steps(every, self.loader.steps_per_epoch)
+        return steps > 0 and step % steps == 0
 
 
-def is_due(step: int, every: int) -> bool:
-    return every > 0 and step % every == 0
+def evaluate(recipe: Recipe, params: TrainParams, group: Group) -> None:
+    """Validation alone: no training data is read, and no optimizer is built."""
+    validation = Validation(recipe, params, group)
+    step = 0
+    if folder := job.latest_checkpoint():
+        step = state.load_model(recipe.net, folder)
+    elif params.pretrained:
+        preparation.first_weights(recipe, params, group)
+    else:
+        raise UsageError(
+            "params.evaluate has no weights to score: set params.pretrained, or use `launch resume`"
+        )
+    session.phase("validating")
+    job.report(step, **validation.metrics(step))
 
 
 def diverged(cause: str) -> FloatingPointError:
-    return FloatingPointError(f"{cause}: lower params.lr or params.loss_scale, or raise params.warmup_steps")
+    return FloatingPointError(f"{cause}: lower params.lr or params.loss_scale, or raise params.warmup")

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import mindspore as ms
 import numpy as np
 from mindspore import nn, ops
 
 from ranklaunch_worker.session import UsageError
-from ranklaunch_worker.train import optimizers
 from ranklaunch_worker.train.collectives import Group
 from ranklaunch_worker.train.data import Array
+from ranklaunch_worker.train.loss_scale import LossScale
 from ranklaunch_worker.train.statistics import Statistics
 from ranklaunch_worker.train.tensors import all_finite
+from ranklaunch_worker.train.update import Update
 
 FORMAT = 1
 MODEL, OPTIMIZERS, STATISTICS, HEADER = "model.ckpt", "optimizers.npz", "statistics.npy", "trainer.json"
@@ -38,16 +41,16 @@ class Settings:
 
 class State:
     def __init__(
-        self, net: nn.Cell, named_optimizers: Mapping[str, nn.Optimizer], settings: Settings, group: Group
+        self, net: nn.Cell, updates: Sequence[Update], scale: LossScale, settings: Settings, group: Group
     ) -> None:
-        self.settings = settings
-        self.group = group
+        self.scale, self.settings, self.group = scale, settings, group
         self.statistics = Statistics(net)
-        self.model = {parameter.name: parameter for parameter in net.get_parameters()}
+        self.model = _by_name(net)
         self.optimizers = {
-            f"{owner}/{name}": parameter
-            for owner, optimizer in named_optimizers.items()
-            for name, parameter in optimizers.state_of(optimizer).items()
+            f"{update.name}{f'.{optimizer.match}' if optimizer.match else ''}/{name}": parameter
+            for update in updates
+            for optimizer in update.optimizers
+            for name, parameter in optimizer.state().items()
         }
 
     def gather_statistics(self) -> Array:
@@ -64,35 +67,28 @@ class State:
         ms.save_checkpoint(tensors, str(folder / MODEL), crc_check=True)
         np.savez(folder / OPTIMIZERS, **{name: value.asnumpy() for name, value in self.optimizers.items()})
         np.save(folder / STATISTICS, statistics)
-        header = {"format": FORMAT, "step": step, **asdict(self.settings)}
+        scale = {"scale_now": self.scale.value, "calm_steps": self.scale.calm_steps}
+        header = {"format": FORMAT, "step": step, **asdict(self.settings), **scale}
         (folder / HEADER).write_text(json.dumps(header, indent=2) + "\n")
 
     def load(self, folder: Path) -> tuple[int, list[str]]:
         """Restore everything. Returns the step, and remarks on whatever has changed since."""
-        try:
-            header = json.loads((folder / HEADER).read_text())
+        with _explained(folder):
+            header = _read_header(folder)
             saved = self._settings_in(header, folder)
-            step = int(header["step"])
+            step, scale = int(header["step"]), (float(header["scale_now"]), int(header["calm_steps"]))
             model = _read_model(folder / MODEL)
             with np.load(folder / OPTIMIZERS, allow_pickle=False) as archive:
                 optimizer_state = dict(archive)
             rows = np.load(folder / STATISTICS, allow_pickle=False)
-        except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
-            raise UsageError(
-                f"the checkpoint {folder} is damaged or was not written by a recipe ({_one_line(error)}): "
-                "resume from an earlier one, or start a new run"
-            ) from error
+        if self.scale.window and saved.loss_scale == self.settings.loss_scale:
+            self.scale.value, self.scale.calm_steps = scale
         _restore(self.model, model, folder)
         _restore(self.optimizers, optimizer_state, folder)
         self.statistics.write(rows[self.group.rank if saved.world_size == self.group.size else 0])
         return step, self._changes_since(saved)
 
     def _settings_in(self, header: Mapping[str, object], folder: Path) -> Settings:
-        if header["format"] != FORMAT:
-            raise UsageError(
-                f"the checkpoint {folder} has format {header['format']}, and this version reads format "
-                f"{FORMAT}: resume with the version of ranklaunch that wrote it"
-            )
         now = asdict(self.settings)
         for name in ("recipe", "optimizer"):
             if header[name] != now[name]:
@@ -117,6 +113,39 @@ class State:
             for name, effect in effects.items()
             if old[name] != new[name]
         ]
+
+
+def load_model(net: nn.Cell, folder: Path) -> int:
+    """The net alone, with rank 0's statistics. Returns the step."""
+    with _explained(folder):
+        step, model = int(_read_header(folder)["step"]), _read_model(folder / MODEL)
+    _restore(_by_name(net), model, folder)
+    return step
+
+
+def _by_name(net: nn.Cell) -> dict[str, ms.Parameter]:
+    return {parameter.name: parameter for parameter in net.get_parameters()}
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
+        raise UsageError(
+            f"the checkpoint {folder} is damaged or was not written by a recipe ({_one_line(error)}): "
+            "resume from an earlier one, or start a new run"
+        ) from error
+
+
+def _read_header(folder: Path) -> dict[str, Any]:
+    header: dict[str, Any] = json.loads((folder / HEADER).read_text())
+    if header["format"] != FORMAT:
+        raise UsageError(
+            f"the checkpoint {folder} has format {header['format']}, and this version reads format "
+            f"{FORMAT}: resume with the version of ranklaunch that wrote it"
+        )
+    return header
 
 
 def _read_model(path: Path) -> dict[str, Array]:

@@ -32,6 +32,12 @@ def unflatten(flat: ms.Tensor, shapes: Sequence[tuple[int, ...]], divisor: int =
     return [piece.reshape(shape) for piece, shape in zip(ops.split(flat / divisor, sizes), shapes)]
 
 
+def add(these: Sequence[ms.Tensor], those: Sequence[ms.Tensor]) -> list[ms.Tensor]:
+    if on_cpu():
+        return [ms.Tensor.from_numpy(np.asarray(a.asnumpy() + b.asnumpy())) for a, b in zip(these, those)]
+    return [a + b for a, b in zip(these, those)]
+
+
 def all_finite(tensors: Sequence[ms.Tensor]) -> bool:
     if on_cpu():
         return all(np.isfinite(tensor.asnumpy()).all() for tensor in tensors)

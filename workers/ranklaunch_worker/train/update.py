@@ -1,53 +1,82 @@
-"""One optimizer step: gradients, their mean over the ranks, the update."""
+"""One optimizer step of one net: gradients, their mean over the ranks, the update."""
 
 from __future__ import annotations
 
+import enum
+import time
 from collections.abc import Sequence
-from typing import Any, Callable
+from dataclasses import dataclass
+from typing import Any
 
 import mindspore as ms
-from mindspore import nn, ops
 
+from ranklaunch_worker.train import optimizers, tensors
 from ranklaunch_worker.train.collectives import Group
-from ranklaunch_worker.train.data import Batch
-from ranklaunch_worker.train.params import TrainParams
-from ranklaunch_worker.train.tensors import all_finite
+from ranklaunch_worker.train.reader import Tensors
+from ranklaunch_worker.train.recipe import Goal
+from ranklaunch_worker.train.runtime import in_mode
+from ranklaunch_worker.train.schedules import Course
 
 
-def in_mode(function: Callable[..., Any], params: TrainParams) -> Callable[..., Any]:
-    """Compile `function` if the mode asks for it."""
-    return ms.jit(function) if params.mode == "graph" else function
+class Outcome(enum.IntEnum):
+    """The same on every rank. Unless all is finite, none of them applies the step."""
+
+    APPLIED = 0
+    OVERFLOW = 1  # in a gradient only
+    BAD_LOSS = 2
+
+
+@dataclass(frozen=True)
+class Result:
+    losses: dict[str, float]  # this rank's
+    outcome: Outcome
+    exchange_seconds: float  # spent with the peers, or waiting for them
 
 
 class Update:
-    def __init__(
-        self, objective: nn.Cell, optimizer: nn.Optimizer, params: TrainParams, group: Group
-    ) -> None:
-        self.optimizer = optimizer
-        self.group = group
-        scale = params.loss_scale
+    def __init__(self, goal: Goal, course: Course, group: Group, is_scaled: bool) -> None:
+        self.name, self.group, self.params = goal.name, group, course.params
+        self.weights = goal.net.trainable_params()
+        self.optimizers = optimizers.build(self.weights, course)
+        loss_of, share = goal.loss, 1 / course.params.accumulate
 
-        def scaled_loss(*batch: ms.Tensor) -> tuple[ms.Tensor, ms.Tensor]:
-            loss = objective(*batch)
-            return loss * scale, loss
+        def scaled_loss(scale: ms.Tensor, *batch: ms.Tensor) -> tuple[ms.Tensor, dict[str, ms.Tensor]]:
+            found = loss_of(*batch)
+            if isinstance(found, dict):  # not as an expression, which MindSpore miscompiles with BatchNorm
+                return list(found.values())[0] * (scale * share), found  # noqa: RUF015  (no `next` in a graph)
+            return found * (scale * share), {"loss": found}
 
-        differentiate = ms.value_and_grad(scaled_loss, None, optimizer.parameters, has_aux=True)
+        differentiate = ms.value_and_grad(scaled_loss, None, ms.ParameterTuple(self.weights), has_aux=True)
 
-        def gradients_of(*batch: ms.Tensor) -> tuple[ms.Tensor, Sequence[ms.Tensor]]:
-            (_, loss), gradients = differentiate(*batch)
-            if scale != 1:
+        def gradients_of(scale: ms.Tensor, *batch: ms.Tensor) -> tuple[Any, Tensors]:
+            (_, losses), gradients = differentiate(scale, *batch)
+            if is_scaled:
                 gradients = [gradient / scale for gradient in gradients]
-            return loss, gradients
+            return losses, gradients
 
-        self.gradients_of = in_mode(gradients_of, params)
+        self._gradients_of = in_mode(gradients_of, course.params)
 
-    def __call__(self, batch: Batch, lr: float) -> tuple[float, bool]:
-        """This rank's loss, and whether the step was finite on all ranks. If not, none of them applies it."""
-        loss, gradients = self.gradients_of(*(ms.Tensor(array) for array in batch))
+    def __call__(self, batches: Sequence[Tensors], step: int, scale: float) -> Result:
+        losses, gradients = self._accumulated(batches, ms.Tensor(scale, ms.float32))
+        began = time.perf_counter()
         # The loss rides along, so that the ranks reach one verdict without another message.
-        averaged = self.group.average_gradients([*gradients, loss])
-        finite = all_finite(averaged)
-        if finite:
-            ops.assign(self.optimizer.learning_rate, ms.Tensor(lr, ms.float32))
-            self.optimizer(tuple(averaged[:-1]))
-        return float(loss.asnumpy()), finite
+        loss = ms.Tensor([next(iter(losses.values()))], ms.float32)
+        *gradients, loss = self.group.average_gradients([*gradients, loss], self.params.fusion)
+        has_finite_loss = tensors.all_finite([loss])
+        exchange_seconds = time.perf_counter() - began
+        if not has_finite_loss or not tensors.all_finite(gradients):
+            return Result(losses, Outcome.OVERFLOW if has_finite_loss else Outcome.BAD_LOSS, exchange_seconds)
+        by_name = {weight.name: gradient for weight, gradient in zip(self.weights, gradients)}
+        for optimizer in self.optimizers:
+            optimizer.apply([by_name[weight.name] for weight in optimizer.weights], step)
+        return Result(losses, Outcome.APPLIED, exchange_seconds)
+
+    def _accumulated(self, batches: Sequence[Tensors], scale: ms.Tensor) -> tuple[dict[str, float], Tensors]:
+        means: dict[str, float] = {}
+        total: Tensors = ()
+        for batch in batches:
+            losses, gradients = self._gradients_of(scale, *batch)
+            total = tensors.add(total, gradients) if total else gradients
+            for name, value in losses.items():
+                means[name] = means.get(name, 0.0) + value.asnumpy().item() / len(batches)
+        return means, total

@@ -5,15 +5,22 @@ from ranklaunch_worker.recipes.classification import Classifier
 from ranklaunch_worker.recipes.digits.data import Pixels
 from ranklaunch_worker.recipes.digits.net import DigitsNet
 from ranklaunch_worker.recipes.digits.params import DigitsParams
-from ranklaunch_worker.train.data import Stream, generator
+from ranklaunch_worker.train.data import Dataset, Stream, generator
 
 
 class Digits(Classifier):
+    Params = DigitsParams
     data_credit = uci_digits.CREDIT
 
     def __init__(self, params: DigitsParams) -> None:
-        training, held_out = uci_digits.load()
-        self.training_data = Pixels(training, params.width, params.dropout)
-        self.validation_data = Pixels(held_out, params.width, params.dropout)
+        self.training, self.held_out = (
+            Pixels(part, params.width, params.dropout) for part in uci_digits.load()
+        )
         net = DigitsNet(params.width, params.batch_norm, generator(params.seed, Stream.WEIGHTS))
         super().__init__(net, uci_digits.CLASSES)
+
+    def training_data(self) -> Dataset:
+        return self.training
+
+    def validation_data(self) -> Dataset:
+        return self.held_out

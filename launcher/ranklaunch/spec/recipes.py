@@ -1,0 +1,64 @@
+"""Checking a recipe and its params before anything starts."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import ranklaunch_worker
+from ranklaunch.spec.model import JobSpec
+from ranklaunch_worker.recipes import catalog
+
+_IMPORT_SECONDS = 120
+
+
+def param_problems(spec: JobSpec, recipe: str) -> list[tuple[str, str]]:
+    """(parameter, message) for each mistake; the parameter is `recipe` if that is the trouble."""
+    if not catalog.is_own(recipe):
+        return catalog.check_params(recipe, spec.params)
+    return _asked_of_the_ranks_python(spec, recipe)
+
+
+def texts_in_params(spec: JobSpec) -> list[str]:
+    """The values that may name `${inputs.X}`."""
+    return [value for value in spec.params.values() if isinstance(value, str)]
+
+
+def reads_workdir(spec: JobSpec) -> bool:
+    """Whether the job needs its workdir: a built-in recipe does only for a file that it names."""
+    if spec.recipe not in catalog.RECIPES:
+        return True
+    paths = [spec.params.get(name) for name in catalog.params_class(spec.recipe).path_names()]
+    return any(isinstance(path, str) and not path.startswith(("/", "~", "${")) for path in paths) or any(
+        Path(source).is_relative_to(spec.workdir) for source in spec.inputs.values()
+    )
+
+
+def _asked_of_the_ranks_python(spec: JobSpec, recipe: str) -> list[tuple[str, str]]:
+    """Where that gives no verdict, as it cannot before `setup`, the ranks check for themselves."""
+    python = shutil.which(spec.python or sys.executable)
+    if python is None or not os.path.isdir(spec.workdir):
+        return []
+    with tempfile.TemporaryDirectory() as folder:
+        # The worker package alone, as on a node.
+        Path(folder, "ranklaunch_worker").symlink_to(Path(ranklaunch_worker.__file__).parent)
+        env = os.environ | spec.env | {"PYTHONDONTWRITEBYTECODE": "1"}
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, env.get("PYTHONPATH")]))
+        verdict = Path(folder, "verdict.json")
+        argv = [python, "-m", catalog.__name__, recipe, json.dumps(spec.params), str(verdict)]
+        try:
+            subprocess.run(
+                argv, cwd=spec.workdir, env=env, input=b"", capture_output=True, timeout=_IMPORT_SECONDS
+            )
+            problems = [(name, message) for name, message in json.loads(verdict.read_text())]
+        except (OSError, ValueError, subprocess.TimeoutExpired):
+            return []
+    # `setup` may yet put the module on the path.
+    return [
+        problem for problem in problems if not (spec.setup and problem[1].startswith("there is no module"))
+    ]

@@ -1,0 +1,44 @@
+"""Reading data sets from disk, with errors that name the file or the layout that was expected."""
+
+from __future__ import annotations
+
+import importlib.util
+from pathlib import Path
+
+from PIL import Image
+
+from ranklaunch_worker.session import UsageError
+
+
+def wrong_layout(problem: str, layout: str, parameter: str = "data") -> UsageError:
+    return UsageError(f"params.{parameter}: {problem}. Expected, on every node: {layout}")
+
+
+def existing(path: Path, layout: str, parameter: str = "data") -> Path:
+    if not path.exists():
+        raise wrong_layout(f"{path.absolute()} does not exist", layout, parameter)
+    return path
+
+
+def read_image(path: Path, mode: str | None = "RGB") -> Image.Image:
+    """Decoded whole. With `mode` None it keeps its own, such as 16 bits."""
+    try:
+        with Image.open(path) as image:
+            return image.convert(mode) if mode else image.copy()
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UsageError(f"the image {path} cannot be read ({error}): replace it or remove it") from None
+
+
+def shipped_with(package: str, file: str, install: str) -> Path:
+    """A data file of an installed package, which is not imported: that would cost every rank a second."""
+    found = importlib.util.find_spec(package)
+    if (
+        found is not None
+        and found.origin is not None
+        and (path := Path(found.origin).parent / file).is_file()
+    ):
+        return path
+    raise UsageError(
+        f"{Path(file).name} comes with {install}, which the ranks' Python lacks: "
+        f"run `pip install {install}` in that environment"
+    )

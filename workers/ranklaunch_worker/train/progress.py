@@ -1,0 +1,43 @@
+"""The lines that rank 0 prints as training goes on."""
+
+from __future__ import annotations
+
+import datetime
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+
+Values = Mapping[str, float]
+
+
+class Progress:
+    def __init__(self, total_steps: int, steps_per_epoch: int, global_batch: int, every: int) -> None:
+        self.total_steps, self.per_epoch = total_steps, steps_per_epoch
+        self.global_batch, self.every = global_batch, every
+        self._since_line: list[Values] = []
+        self._of_epoch: list[Values] = []
+
+    def lines(self, step: int, values: Values) -> Iterator[str]:
+        """`values` are the step's metrics. A line has their means since the line before."""
+        if not self.every:
+            return
+        self._since_line.append(values)
+        self._of_epoch.append(values)
+        epoch = f"epoch {(step - 1) // self.per_epoch + 1}/{-(-self.total_steps // self.per_epoch)}"
+        if step % self.every == 0 or step == self.total_steps:
+            means = _means(self._since_line)
+            means["ips"] = statistics.harmonic_mean(each["ips"] for each in self._since_line)
+            eta = datetime.timedelta(seconds=round(means["batch_cost"] * (self.total_steps - step)))
+            shown = "  ".join(f"{name} {value:.4g}" for name, value in means.items())
+            yield f"{epoch}  step {step}/{self.total_steps}  {shown}  eta {eta}"
+            self._since_line = []
+        if step % self.per_epoch == 0:
+            means, steps = _means(self._of_epoch), len(self._of_epoch)
+            if self.per_epoch >= self.every:  # short epochs would say more than `every` asks for
+                losses = "".join(f"mean {name} {means[name]:.4g}, " for name in means if name == "loss")
+                speed = f"{self.global_batch / means['batch_cost']:.4g} images/s on all ranks"
+                yield f"{epoch} took {means['batch_cost'] * steps:.1f} s: {losses}{speed}"
+            self._of_epoch = []
+
+
+def _means(steps: Sequence[Values]) -> dict[str, float]:
+    return {name: sum(values[name] for values in steps) / len(steps) for name in steps[0]}
