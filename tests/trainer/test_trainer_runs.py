@@ -1,6 +1,5 @@
 """The real trainer on one rank. MindSpore is imported inside the tests, so that collecting stays quick."""
 
-import contextlib
 import json
 import math
 import os
@@ -12,70 +11,14 @@ import numpy as np
 import pytest
 
 import ranklaunch_worker as job
-from ranklaunch_worker import session
 from ranklaunch_worker.recipes import uci_digits
 from ranklaunch_worker.recipes.resnet50.params import ResNet50Params
 from ranklaunch_worker.session import UsageError
 from ranklaunch_worker.train.data import Loader
-from ranklaunch_worker.train.main import main
+from trainer_run import Run, contents, model_in
 
-STATEFUL = {"steps": 9, "checkpoint_every": 4, "batch_norm": True, "dropout": 0.3, "warmup_steps": 2}
+STATEFUL = {"steps": 9, "checkpoint_every": 4, "batch_norm": True, "dropout": 0.3, "warmup": 2}
 FILES = ["model.ckpt", "optimizers.npz", "statistics.npy", "trainer.json"]
-
-
-@pytest.fixture(autouse=True, scope="module")
-def own_environment():
-    """Importing MindSpore sets variables, which the processes of later tests must not inherit."""
-    before = dict(os.environ)
-    yield
-    os.environ.clear()
-    os.environ.update(before)
-
-
-class Run:
-    """Trains in this process, and records what the trainer tells the launcher."""
-
-    def __init__(self, folder, resume=None, stop_at=None):
-        self.folder, self.resume, self.stop_at = folder, resume, stop_at
-        self.events, self.notes, self.metrics, self.digest = [], [], {}, None
-
-    def train(self, **params):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(job, "report", self.report)
-            patch.setattr(job, "checkpoint", self.checkpoint)
-            patch.setattr(job, "latest_checkpoint", lambda: self.resume)
-            patch.setattr(job, "should_stop", lambda: self.steps("loss")[-1] == self.stop_at)
-            patch.setattr(session, "note", self.notes.append)
-            patch.setattr(session, "weights_digest", lambda digest, step: setattr(self, "digest", digest))
-            main(["digits", json.dumps(params)])
-        return self
-
-    def report(self, step, **values):
-        for name, value in values.items():
-            self.events.append((name, step))
-            self.metrics[name, step] = value
-
-    @contextlib.contextmanager
-    def checkpoint(self, step):
-        self.path(step).mkdir(parents=True)
-        yield self.path(step)
-        self.events.append(("checkpoint", step))
-
-    def path(self, step):
-        return self.folder / str(step)
-
-    def steps(self, name):
-        return [step for event, step in self.events if event == name]
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-def model_in(folder):
-    import mindspore
-
-    return {name: p.asnumpy() for name, p in mindspore.load_checkpoint(str(folder / "model.ckpt")).items()}
 
 
 def spoil_batches(monkeypatch, steps):

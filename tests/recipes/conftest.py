@@ -1,0 +1,1 @@
+from trainer_run import own_environment  # noqa: F401
