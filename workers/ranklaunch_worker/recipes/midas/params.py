@@ -1,0 +1,45 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ranklaunch_worker.train import options, schedules
+from ranklaunch_worker.train.params import Problem, TrainParams
+
+STRIDE = 32  # the encoder halves a picture five times
+STAGES = 4
+
+
+@dataclass(frozen=True)
+class MidasParams(TrainParams):
+    default_epochs: ClassVar[float] = 400
+
+    batch_size: int = options.integer(8, least=1)
+    reader_threads: int = options.integer(4, least=0)
+    optimizer: str = options.choice("adam", ("momentum", "sgd", "adam", "lars"))
+    weight_decay: float = options.non_negative(0.0)
+    lr: float = options.positive(1e-4)
+    schedule: str = options.choice("constant", schedules.SCHEDULES)
+    validation_batch_size: int | None = options.integer(1, least=1)
+
+    data: str | None = options.path()
+    kitti: str | None = options.path()
+    sintel: str | None = options.path()
+    tum: str | None = options.path()
+    image_size: int = options.integer(384, least=STRIDE)
+    width: int = options.integer(64, least=2)
+    blocks: tuple[int, ...] = options.listed(
+        (3, 4, 23, 3), "a list of whole numbers from 1", lambda count: options.is_whole(count, 1)
+    )
+
+    def conflicts(self) -> Iterator[Problem]:
+        yield from super().conflicts()
+        if self.image_size % STRIDE:
+            yield "image_size", f"must be a multiple of {STRIDE}, not {self.image_size}"
+        if self.width % 2:
+            yield "width", f"must be even, not {self.width}"
+        if len(self.blocks) != STAGES:
+            yield "blocks", f"must have a number for each of the {STAGES} stages, as in [3, 4, 23, 3]"
+        if self.batch_size == 1 and self.image_size == STRIDE and not self.evaluate:
+            yield "batch_size", "must be at least 2 at image_size 32: the last BatchNorm would see one value"
