@@ -1,0 +1,1 @@
+"""CenterFace: an anchor-free face detector on MobileNetV2, with five landmarks to a face."""

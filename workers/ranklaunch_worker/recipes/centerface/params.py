@@ -1,0 +1,36 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ranklaunch_worker.train import options
+from ranklaunch_worker.train.params import Problem, TrainParams
+
+_DEEPEST_STRIDE = 32
+
+
+@dataclass(frozen=True)
+class CenterFaceParams(TrainParams):
+    default_epochs: ClassVar[float] = 140
+
+    batch_size: int = options.integer(8, least=1)
+    reader_threads: int = options.integer(4, least=0)
+    optimizer: str = options.choice("adam", ("momentum", "sgd", "adam", "lars"))
+    lr: float = options.positive(4e-3)
+    weight_decay: float = options.non_negative(0.0)
+
+    data: str | None = options.path()
+    width: float = options.positive(1.0)
+    image_size: int = options.integer(512, least=2 * _DEEPEST_STRIDE)
+    validation_size: int = options.integer(832, least=2 * _DEEPEST_STRIDE)
+    detections: int = options.integer(200, least=1)
+    iou: float = options.fraction(0.5)
+
+    def conflicts(self) -> Iterator[Problem]:
+        yield from super().conflicts()
+        for name in ("image_size", "validation_size"):
+            if getattr(self, name) % _DEEPEST_STRIDE:
+                yield name, f"must be a multiple of {_DEEPEST_STRIDE}, not {getattr(self, name)}"
+        if self.iou == 0:
+            yield "iou", "must be above 0, or any box would match a face; the benchmark uses 0.5"
