@@ -10,6 +10,7 @@ import ranklaunch_worker as job
 from harness import ROOT
 from ranklaunch.spec.loading import load_spec
 from ranklaunch_worker import session
+from ranklaunch_worker.train.data import stack
 from ranklaunch_worker.train.main import main
 
 
@@ -66,6 +67,10 @@ class Run:
 
 def job_params(name, **overrides):
     return load_spec(ROOT / "jobs" / f"{name}.yaml").params | overrides
+
+
+def batch_of(loader, step):
+    return stack([loader.sample(step, index) for index in loader.indices(step)])
 
 
 def contents(folder):

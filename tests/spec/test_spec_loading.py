@@ -86,7 +86,7 @@ def stored(spec):
         (RUN + "params: &a {b: *a}\n", "2: .*Check its aliases"),
         (RUN + "params: &a {<<: *a}\n", "2: .*Check its aliases"),
         ("run: x ${params.rl}\nparams: {lr: 1}\n", "1: run: .*Did you mean params.lr"),
-        ("recipe: digit\n", "1: recipe: .*Did you mean digits"),
+        ("recipe: digit\n", "1: recipe: .*did you mean 'digits'"),
         ("recipe: digits\nparams:\n  lr: -1\n", "3: params.lr: must be"),
     ],
 )

@@ -4,14 +4,16 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
-from ranklaunch_worker.recipes.catalog import RECIPES, check_params
+from ranklaunch.errors import InputError
+from ranklaunch.spec.loading import load_spec
+from ranklaunch.spec.recipes import reads_workdir
+from ranklaunch.spec.rules import unused_values
+from ranklaunch_worker.recipes.catalog import RECIPES, check_params, params_class
 from ranklaunch_worker.session import UsageError
 from ranklaunch_worker.train.devices import device_for
 from ranklaunch_worker.train.main import parse
 from ranklaunch_worker.train.params import TrainParams
-from ranklaunch_worker.train.schedules import learning_rate
 
 ROOT = Path(__file__).parents[2]
 
@@ -19,23 +21,45 @@ ROOT = Path(__file__).parents[2]
 def test_checking_parameters_imports_nothing_heavy():
     code = (
         "import sys; from ranklaunch_worker.recipes.catalog import check_params;"
-        "check_params('resnet50', {'lr': 1}); assert not {'numpy', 'mindspore'} & set(sys.modules)"
+        f"[check_params(name, dict(lr=1)) for name in {list(RECIPES)}];"
+        "assert not {'numpy', 'mindspore', 'PIL'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], cwd=ROOT / "workers", check=True)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_defaults_are_valid_and_documented(recipe):
-    defaults = dataclasses.asdict(RECIPES[recipe].params())
+    defaults = dataclasses.asdict(params_class(recipe)())
     assert check_params(recipe, defaults) == []
-    manual = (ROOT / "docs" / "recipes.md").read_text()
+    pages = [ROOT / "docs" / "recipes.md", *(ROOT / "docs" / "recipes").glob(f"{recipe}.md")]
+    manual = "".join(page.read_text() for page in pages)
     assert [name for name in defaults if f"`{name}`" not in manual] == []
 
 
-@pytest.mark.parametrize("job", ["digits_2p", "resnet50_8p"])
+@pytest.mark.parametrize("job", sorted((ROOT / "jobs").glob("*.yaml")), ids=lambda job: job.stem)
 def test_bundled_jobs_are_valid(job):
-    spec = yaml.safe_load((ROOT / "jobs" / f"{job}.yaml").read_text())
-    assert check_params(spec["recipe"], spec["params"]) == []
+    spec = load_spec(job)
+    assert (spec.name, unused_values(spec)) == (job.stem, [])
+
+
+@pytest.mark.parametrize(
+    ("fields", "needs_workdir"),
+    [
+        ("params: {lr: 1}", False),
+        ("params: {pretrained: /models/net.ckpt}", False),
+        ("params: {pretrained: net.ckpt}", True),
+        ("params: {pretrained: '${inputs.net}'}\ninputs: {net: 's3://models/net.ckpt'}", False),
+        ("params: {pretrained: '${inputs.net}'}\ninputs: {net: net.ckpt}", True),
+    ],
+)
+def test_a_built_in_recipe_takes_its_workdir_along_only_for_a_file_in_it(tmp_path, fields, needs_workdir):
+    assert reads_workdir(load_spec(tmp_path / "job.yaml", text=f"recipe: digits\n{fields}")) == needs_workdir
+
+
+def test_an_input_that_a_parameter_names_must_exist(tmp_path):
+    text = "recipe: digits\nparams: {pretrained: '${inputs.nett}'}\ninputs: {net: /models}"
+    with pytest.raises(InputError, match=r"params.pretrained: .* Did you mean inputs.net"):
+        load_spec(tmp_path / "job.yaml", text=text)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +70,6 @@ def test_bundled_jobs_are_valid(job):
         ("digits", {"steps": True}, "steps", "whole number"),
         ("digits", {"steps": 2.5}, "steps", "whole number"),
         ("digits", {"steps": 0}, "steps", "at least 1"),
-        ("digits", {"seed": None}, "seed", "whole number"),
         ("digits", {"lr": "fast"}, "lr", "number"),
         ("digits", {"lr": float("nan")}, "lr", "finite"),
         ("digits", {"lr": float("inf")}, "lr", "finite"),
@@ -57,10 +80,21 @@ def test_bundled_jobs_are_valid(job):
         ("digits", {"schedule": ["cosine"]}, "schedule", "one of"),
         ("digits", {"lr_end": 1}, "lr_end", "above lr"),
         ("digits", {"lr_end": 0.01, "schedule": "constant"}, "lr_end", "no effect"),
-        ("digits", {"optimizer": "adam", "momentum": 0}, "momentum", "beta1"),
+        ("digits", {"optimizer": "adam", "momentum": 0}, "momentum", "above 0"),
+        ("digits", {"beta2": 0.9}, "beta2", "no effect without optimizer: adam"),
+        ("digits", {"warmup": "2 days"}, "warmup", "'2 epochs'"),
+        ("digits", {"warmup": 2, "schedule": "step"}, "warmup", "no effect"),
+        ("digits", {"lr_init": 0.001}, "lr_init", "no effect without warmup"),
+        ("digits", {"schedule": "multistep"}, "milestones", "is missing"),
+        ("digits", {"profile": [20, 10]}, "profile", "2 rising whole numbers"),
+        ("digits", {"pretrained": "s3://models/net.ckpt"}, "pretrained", "${inputs.NAME}"),
+        ("digits", {"pretrained_skip": ["head"]}, "pretrained_skip", "no effect without pretrained"),
+        ("digits", {"groups": [{"lr": 1}]}, "groups", "needs match"),
+        ("digits", {"groups": [{"match": "a", "steps": 1}]}, "groups", "cannot set steps"),
+        ("digits", {"groups": [{"match": "a", "lr": -1}]}, "groups", "group 1: lr must be"),
+        ("digits", {"groups": [{"match": "a", "power": 1}]}, "groups", "power has no effect"),
         ("digits", {"batch_norm": True, "batch_size": 1}, "batch_size", "at least 2"),
         ("resnet50", {"dropout": 0.1}, "dropout", "unknown"),
-        ("resnet50", {"classes": 5}, "classes", "at least 10"),
         ("resnet", {}, "recipe", "did you mean 'resnet50'"),
     ],
 )
@@ -97,24 +131,6 @@ def test_bad_arguments_are_usage_errors(argv):
 )
 def test_length_of_a_run(length, steps):
     assert TrainParams(**length).total_steps(steps_per_epoch=22) == steps
-
-
-@pytest.mark.parametrize(
-    ("settings", "rates"),
-    [
-        ({"schedule": "constant"}, [1, 1, 1, 1]),
-        ({"schedule": "linear"}, [1, 0.75, 0.5, 0.25]),
-        ({"schedule": "linear", "lr_end": 0.2}, [1, 0.8, 0.6, 0.4]),
-        ({"schedule": "poly"}, [1, 9 / 16, 1 / 4, 1 / 16]),
-        ({"schedule": "cosine"}, [1, 0.853553, 0.5, 0.146447]),
-        ({"warmup_steps": 2}, [0.5, 1, 1, 0.5]),
-        ({"warmup_steps": 4}, [0.25, 0.5, 0.75, 1]),
-        ({"warmup_steps": 10}, [0.1, 0.2, 0.3, 0.4]),
-    ],
-)
-def test_schedules(settings, rates):
-    params = TrainParams(lr=1, **settings)
-    assert [learning_rate(params, step, 4) for step in (1, 2, 3, 4)] == pytest.approx(rates, abs=1e-6)
 
 
 def test_an_unknown_device_is_refused():

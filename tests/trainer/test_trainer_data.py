@@ -6,9 +6,9 @@ from sklearn.datasets import load_digits
 
 from ranklaunch_worker.recipes import uci_digits
 from ranklaunch_worker.recipes.digits.data import Pixels
-from ranklaunch_worker.recipes.resnet50.data import EnlargedDigits
 from ranklaunch_worker.session import UsageError
-from ranklaunch_worker.train.data import Loader, validation_batches
+from ranklaunch_worker.train.data import Loader, stack, validation_share
+from trainer_run import batch_of
 
 TRAINING, HELD_OUT = uci_digits.load()
 WITH_DROPOUT = Pixels(TRAINING, width=200, dropout=0.25)
@@ -47,13 +47,13 @@ def test_the_seed_changes_the_order():
     assert Loader(WITH_DROPOUT, 8, 0, 0, 1).indices(1) != Loader(WITH_DROPOUT, 8, 1, 0, 1).indices(1)
 
 
-@pytest.mark.parametrize("dataset", [WITH_DROPOUT, EnlargedDigits(TRAINING, 32, augment=True)])
 @pytest.mark.parametrize("world_size", [2, 3, 8])
 @pytest.mark.parametrize("step", [1, 59, 60, 1000])
-def test_the_global_batch_does_not_depend_on_the_world_size(dataset, world_size, step):
-    whole = Loader(dataset, 24, 7, 0, 1).batch(step)
+def test_the_global_batch_does_not_depend_on_the_world_size(world_size, step):
+    whole = batch_of(Loader(WITH_DROPOUT, 24, 7, 0, 1), step)
     shards = [
-        Loader(dataset, 24 // world_size, 7, rank, world_size).batch(step) for rank in range(world_size)
+        batch_of(Loader(WITH_DROPOUT, 24 // world_size, 7, rank, world_size), step)
+        for rank in range(world_size)
     ]
     for column, expected in enumerate(whole):
         assert np.array_equal(np.concatenate([shard[column] for shard in shards]), expected)
@@ -61,7 +61,7 @@ def test_the_global_batch_does_not_depend_on_the_world_size(dataset, world_size,
 
 def test_dropout_masks_repeat_but_differ_by_step_and_sample():
     loader = Loader(WITH_DROPOUT, len(WITH_DROPOUT), 0, 0, 1)
-    first, second, again = (loader.batch(step)[2][np.argsort(loader.indices(step))] for step in (1, 2, 1))
+    first, second, again = (batch_of(loader, step)[2][np.argsort(loader.indices(step))] for step in (1, 2, 1))
     assert np.array_equal(first, again)
     assert (first != second).any(axis=1).all()
     assert len(np.unique(first, axis=0)) == len(first)
@@ -69,11 +69,8 @@ def test_dropout_masks_repeat_but_differ_by_step_and_sample():
     assert first.mean() == pytest.approx(1, abs=0.01)
 
 
-def test_validation_has_neither_dropout_nor_augmentation():
+def test_validation_has_no_dropout():
     assert len(WITH_DROPOUT.sample(0, None)) == 2
-    plain = EnlargedDigits(TRAINING, 40, augment=False).sample(0, np.random.default_rng(0))[1]
-    assert (plain.shape, plain.dtype) == ((3, 40, 40), np.float32)
-    assert np.array_equal(EnlargedDigits(TRAINING, 40, augment=True).sample(0, None)[1], plain)
 
 
 def test_a_batch_larger_than_the_data_is_refused():
@@ -83,9 +80,14 @@ def test_a_batch_larger_than_the_data_is_refused():
 
 @pytest.mark.parametrize(("size", "batch_size", "world_size"), [(360, 32, 1), (360, 12, 7), (3, 4, 8)])
 def test_validation_counts_each_sample_once(size, batch_size, world_size):
-    counted = []
-    for rank in range(world_size):
-        for (numbers,), count in validation_batches(Numbers(range(size)), batch_size, rank, world_size):
-            assert len(numbers) == batch_size
-            counted += list(numbers[:count])
-    assert sorted(counted) == list(range(size))
+    shares = np.array([validation_share(size, batch_size, rank, world_size) for rank in range(world_size)])
+    assert shares.shape[2] == batch_size
+    assert sorted(shares[shares < size]) == list(range(size))
+    assert shares.size < size + batch_size * world_size
+
+
+def test_only_arrays_and_numbers_are_stacked_and_as_float32():
+    numbers, arrays = stack([[0.5, np.ones(2), "name"], [1.5, np.ones(2), "other"]])
+    assert (numbers.tolist(), arrays.shape, arrays.dtype) == ([0.5, 1.5], (2, 2), np.float32)
+    with pytest.raises(UsageError, match="resize them to one"):
+        stack([[np.ones(2)], [np.ones(3)]])

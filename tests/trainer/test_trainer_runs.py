@@ -12,23 +12,22 @@ import pytest
 
 import ranklaunch_worker as job
 from ranklaunch_worker.recipes import uci_digits
-from ranklaunch_worker.recipes.resnet50.params import ResNet50Params
 from ranklaunch_worker.session import UsageError
 from ranklaunch_worker.train.data import Loader
-from trainer_run import Run, contents, model_in
+from trainer_run import Run, batch_of, contents, model_in
 
 STATEFUL = {"steps": 9, "checkpoint_every": 4, "batch_norm": True, "dropout": 0.3, "warmup": 2}
 FILES = ["model.ckpt", "optimizers.npz", "statistics.npy", "trainer.json"]
 
 
 def spoil_batches(monkeypatch, steps):
-    real = Loader.batch
+    real = Loader.sample
 
-    def batch(self, step):
-        labels, pixels, mask = real(self, step)
+    def sample(self, step, index):
+        labels, pixels, mask = real(self, step, index)
         return (labels, pixels * np.nan, mask * np.nan) if step in steps else (labels, pixels, mask)
 
-    monkeypatch.setattr(Loader, "batch", batch)
+    monkeypatch.setattr(Loader, "sample", sample)
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +43,7 @@ def test_it_learns_the_digits(tmp_path):
 def test_what_is_reported_and_saved(undisturbed):
     assert undisturbed.steps("loss") == undisturbed.steps("lr") == list(range(1, 10))
     assert undisturbed.steps("checkpoint") == [4, 8, 9]
-    assert undisturbed.events[-2:] == [("val/top1", 9), ("checkpoint", 9)]
+    assert undisturbed.events[-3:] == [("val/top1", 9), ("val/top5", 9), ("checkpoint", 9)]
     assert sorted(contents(undisturbed.path(9))) == FILES
     assert {"fc1.weight", "bn1.gamma", "bn2.moving_mean", "head.bias"} < model_in(undisturbed.path(9)).keys()
 
@@ -63,7 +62,7 @@ def test_loss_update_and_score_agree_with_numpy(tmp_path):
         return x, x @ model["head.weight"].T + model["head.bias"]
 
     training, held_out = uci_digits.load()
-    labels, pixels = Loader(Pixels(training, 64, 0), 32, 0, 0, 1).batch(2)
+    labels, pixels = batch_of(Loader(Pixels(training, 64, 0), 32, 0, 0, 1), 2)
     hidden, logits = forward(before, pixels)
     chances = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
     assert run.metrics["loss", 2] == pytest.approx(-np.log(chances[np.arange(32), labels]).mean(), rel=1e-5)
@@ -119,7 +118,7 @@ def test_validation_does_not_change_training(tmp_path, mode):
 
 def test_resuming_a_finished_run_only_validates(undisturbed, tmp_path):
     run = Run(tmp_path, resume=undisturbed.path(9)).train(**STATEFUL)
-    assert run.metrics == {("val/top1", 9): undisturbed.metrics["val/top1", 9]}
+    assert run.metrics == {key: value for key, value in undisturbed.metrics.items() if "val/" in key[0]}
     assert run.digest == undisturbed.digest
 
 
@@ -235,26 +234,14 @@ def test_both_ways_of_joining_tensors(monkeypatch, on_cpu):
 def test_label_smoothing():
     import mindspore
 
-    from ranklaunch_worker.recipes.classification import CrossEntropy
+    from ranklaunch_worker.recipes.classification import Classifier
 
     chances = np.array([[0.5, 0.3, 0.2]], np.float32)
-    objective = CrossEntropy(mindspore.nn.Identity(), classes=3, smoothing=0.1)
-    loss = objective(mindspore.Tensor([1], mindspore.int32), mindspore.Tensor(np.log(chances)))
+
+    class Smoothed(Classifier):
+        training_data = None
+
+    loss = Smoothed(mindspore.nn.Identity(), classes=3, label_smoothing=0.1).loss(
+        mindspore.Tensor([1], mindspore.int32), mindspore.Tensor(np.log(chances))
+    )
     assert float(loss) == pytest.approx(-np.log(chances[0]) @ [0.05, 0.9, 0.05], rel=1e-5)
-
-
-@pytest.mark.parametrize(("classes", "count"), [(10, 23_528_522), (1000, 25_557_032)])
-def test_resnet50_has_the_zoos_size_and_names(classes, count):
-    from ranklaunch_worker.recipes.resnet50.recipe import ResNet50
-
-    net = ResNet50(ResNet50Params(classes=classes)).net
-    assert sum(weight.size for weight in net.trainable_params()) == count
-    assert {
-        "conv1.weight",
-        "bn1.moving_variance",
-        "layer1.0.down_sample_layer.0.weight",
-        "layer2.0.down_sample_layer.1.gamma",
-        "layer3.5.conv2.weight",
-        "layer4.2.bn3.beta",
-        "end_point.bias",
-    } < {parameter.name for parameter in net.get_parameters()}

@@ -1,0 +1,63 @@
+"""Each recipe on two real ranks: killed and restarted, it ends as if nothing had happened."""
+
+import importlib
+import json
+
+import pytest
+from PIL import Image
+
+from harness import ROOT
+from trainer_run import contents
+
+KILLER = """
+import os, signal, ranklaunch_worker as job
+report = job.report
+def report_or_die(step, **metrics):
+    if (step, os.environ["RANK_ID"], os.environ["LAUNCH_ATTEMPT"]) == (3, "1", "1"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    report(step, **metrics)
+job.report = report_or_die
+"""
+
+
+@pytest.mark.parametrize("recipe", ["resnet50", "midas", "centerface", "pix2pix"])
+def test_a_killed_recipe_ends_with_the_same_bytes(project, monkeypatch, recipe):
+    monkeypatch.syspath_prepend(ROOT / "tests" / "recipes")
+    params = importlib.import_module(f"tiny_{recipe}").tiny_params(project.folder / "data")
+    params = json.loads(json.dumps(params, default=str)) | {"steps": 6, "checkpoint_every": 2}
+    spec = project.spec(recipe=recipe, params=params, retry={"max": 1})
+    killer = project.write("killer/sitecustomize.py", KILLER).parent
+    calm = project.start(spec, "--run-dir", "calm")
+    struck = project.start(spec, "--run-dir", "struck", "--set", f"env.PYTHONPATH={killer}")
+    project.finish(calm)
+    assert "attempt 2: starting rank 0-1 from the checkpoint of step 2" in project.finish(struck)
+
+    assert [project.status(run)["replicas"] for run in ("calm", "struck")] == ["identical"] * 2
+    expected, found = (contents(project.folder / run / "checkpoints" / "6") for run in ("calm", "struck"))
+    assert [name for name in expected if found[name] != expected[name]] == ["manifest.json"]
+
+
+def test_a_users_recipe_gets_inputs_exact_validation_and_images(project):
+    numbers = [3, 1, 4, 1, 5, 9, 2]
+    project.write("data/numbers.txt", " ".join(map(str, numbers)))
+    params = {"numbers": "${inputs.data}/numbers.txt", "steps": 2, "batch_size": 3, "sample_images": 2}
+    fields = {"recipe": "counting_recipe:Counting", "params": params, "inputs": {"data": "data"}}
+    done = project.launch(project.spec("counting_recipe.py", **fields), "--run-dir", "run")
+
+    status = project.status("run")
+    assert "all take rank 0's" in done.stderr
+    assert status["replicas"] == "identical"
+    assert {name: value for name, value in status["metrics"].items() if name.startswith("val/")} == {
+        "val/all/count": 7,
+        "val/all/in_order": sum(place * number for place, number in enumerate(numbers)),
+        "val/all/doubled": 2 * sum(numbers),
+        "val/one/count": 1,
+        "val/one/in_order": 0,
+        "val/one/doubled": 6,
+    }
+    events = map(json.loads, (project.folder / "run/events.jsonl").read_text().splitlines())
+    images = {
+        event["name"]: project.folder / "run" / event["file"] for event in events if event["kind"] == "image"
+    }
+    shades = {name: Image.open(file).getpixel((2, 1)) for name, file in images.items()}
+    assert shades == {"all/0": 3, "all/1": 1, "one/0": 3}
