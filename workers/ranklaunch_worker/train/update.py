@@ -6,7 +6,6 @@ import enum
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import mindspore as ms
 
@@ -40,19 +39,21 @@ class Update:
         self.optimizers = optimizers.build(self.weights, course)
         loss_of, share = goal.loss, 1 / course.params.accumulate
 
-        def scaled_loss(scale: ms.Tensor, *batch: ms.Tensor) -> tuple[ms.Tensor, dict[str, ms.Tensor]]:
+        # Names and values leave apart: with some nets, a graph that returns a dict does not compile.
+        def scaled_loss(scale: ms.Tensor, *batch: ms.Tensor) -> tuple[ms.Tensor, Sequence[str], Tensors]:
             found = loss_of(*batch)
             if isinstance(found, dict):  # not as an expression, which MindSpore miscompiles with BatchNorm
-                return list(found.values())[0] * (scale * share), found  # noqa: RUF015  (no `next` in a graph)
-            return found * (scale * share), {"loss": found}
+                losses = tuple(found.values())
+                return losses[0] * (scale * share), tuple(found.keys()), losses
+            return found * (scale * share), ("loss",), (found,)
 
         differentiate = ms.value_and_grad(scaled_loss, None, ms.ParameterTuple(self.weights), has_aux=True)
 
-        def gradients_of(scale: ms.Tensor, *batch: ms.Tensor) -> tuple[Any, Tensors]:
-            (_, losses), gradients = differentiate(scale, *batch)
+        def gradients_of(scale: ms.Tensor, *batch: ms.Tensor) -> tuple[Sequence[str], Tensors, Tensors]:
+            (_, names, losses), gradients = differentiate(scale, *batch)
             if is_scaled:
                 gradients = [gradient / scale for gradient in gradients]
-            return losses, gradients
+            return names, losses, gradients
 
         self._gradients_of = in_mode(gradients_of, course.params)
 
@@ -75,8 +76,8 @@ class Update:
         means: dict[str, float] = {}
         total: Tensors = ()
         for batch in batches:
-            losses, gradients = self._gradients_of(scale, *batch)
+            names, losses, gradients = self._gradients_of(scale, *batch)
             total = tensors.add(total, gradients) if total else gradients
-            for name, value in losses.items():
+            for name, value in zip(names, losses):
                 means[name] = means.get(name, 0.0) + value.asnumpy().item() / len(batches)
         return means, total
