@@ -4,10 +4,10 @@
 # scikit-learn ships, enlarged to 32x32. A dozen steps show the whole path at work, but are far too few
 # for a useful val/top1: on a faster machine add `--set params.steps=300`.
 #
-# ImageNet: there is no loader for it yet, so this job cannot be pointed at it today. Once there is,
-# the job will name a folder laid out as <split>/<class>/*.JPEG and take the model zoo's settings:
-#   classes: 1001, image_size: 224, batch_size: 256, epochs: 90, lr: 0.8, warmup_steps: 1250,
-#   label_smoothing: 0.1, zero_init_residual: false
+# To point it at ImageNet, or any folder that holds train/CLASS/*.JPEG and val/CLASS/*.JPEG, add
+#   --set params.data=/data/imagenet
+# The images are then 224x224 and the folders decide the classes. That is a dozen steps too, and then all of
+# val/ (or `--set params.validation_samples=1000`). resnet50_imagenet_8p.yaml has the settings for a full run.
 name: resnet50_8p
 recipe: resnet50
 params:
