@@ -24,6 +24,8 @@ class CenterFaceParams(TrainParams):
     width: float = options.positive(1.0)
     image_size: int = options.integer(512, least=2 * _DEEPEST_STRIDE)
     validation_size: int = options.integer(832, least=2 * _DEEPEST_STRIDE)
+    heat_prior: float = options.fraction(0.5)
+    max_faces: int = options.integer(64, least=1)
     detections: int = options.integer(200, least=1)
     iou: float = options.fraction(0.5)
 
@@ -34,3 +36,5 @@ class CenterFaceParams(TrainParams):
                 yield name, f"must be a multiple of {_DEEPEST_STRIDE}, not {getattr(self, name)}"
         if self.iou == 0:
             yield "iou", "must be above 0, or any box would match a face; the benchmark uses 0.5"
+        if self.heat_prior == 0:
+            yield "heat_prior", "must be above 0: it is the confidence that every cell starts with"
