@@ -36,6 +36,19 @@ def is_alive(process):
         return False
 
 
+def each(attribute, processes):
+    """Their `name` or `cmdline`, leaving out those that end meanwhile."""
+    found = {}
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found[process] = getattr(process, attribute)()
+    return found
+
+
+def named(name, processes):
+    return [process for process, found in each("name", processes).items() if found == name]
+
+
 def kill_all(processes):
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):

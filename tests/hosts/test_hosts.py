@@ -7,7 +7,7 @@ import psutil
 import pytest
 from network import RECIPE, TWO_BY_TWO, Network
 
-from harness import wait_until, weights_of
+from harness import each, named, wait_until, weights_of
 
 pytestmark = pytest.mark.cluster
 
@@ -68,8 +68,8 @@ def test_two_hosts_over_ssh_end_with_the_weights_of_one(project, pair, on_one_ho
     job = project.start(project.spec(**RECIPE, **TWO_BY_TWO), *pair.over_ssh(), "--run-dir", "run")
     project.await_steps()
     everything = [*pair.a.processes(), *pair.b.processes()]
-    [token] = {process.environ()["RAY_AUTH_TOKEN"] for process in everything if process.name() == "raylet"}
-    assert not any(token in " ".join(process.cmdline()) for process in everything)
+    [token] = {process.environ()["RAY_AUTH_TOKEN"] for process in named("raylet", everything)}
+    assert not any(token in " ".join(argv) for argv in each("cmdline", everything).values())
     console = project.finish(job)
 
     status = project.status("run")
@@ -122,7 +122,7 @@ def test_with_min_nodes_it_goes_on_alone_and_the_cut_off_side_takes_ray_down(pro
     pair.b.set_link("down")
     assert hosts_of(project.await_status(lambda status: len(status["ranks"]) == 2)) == ["a", "a"]
     project.await_steps(attempt=2)
-    wait_until(lambda: {process.name() for process in pair.b.processes()} <= {"sshd"}, "b has taken Ray down")
+    wait_until(lambda: set(each("name", pair.b.processes()).values()) <= {"sshd"}, "b has taken Ray down")
     job.terminate()
     assert "The global batch shrinks to 50%" in project.finish(job, 143)
     assert "resumed step" in project.output(1, "run")

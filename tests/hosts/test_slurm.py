@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from network import RECIPE, TWO_BY_TWO, Network
 
-from harness import clean_environment, wait_until, weights_of
+from harness import clean_environment, each, wait_until, weights_of
 
 pytestmark = pytest.mark.cluster
 CONFIGURATION = """
@@ -85,7 +85,7 @@ def test_a_two_host_job_saves_on_the_warning_is_requeued_and_ends_with_the_weigh
     last_step = max(point["step"] for point in login.metrics("loss") if point["attempt"] == 1)
     assert f"attempt 2: starting rank 0-3 from the checkpoint of step {last_step}\n" in console
     assert weights_of(status) == on_one_host
-    wait_until(lambda: [process.name() for process in slurm.b.processes()] == ["slurmd"], "nothing is left")
+    wait_until(lambda: list(each("name", slurm.b.processes()).values()) == ["slurmd"], "nothing is left")
 
 
 def test_a_job_is_stopped_in_the_queue_resumed_stopped_again_and_pulled(login, slurm):

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import PATIENCE, RayNode, is_alive, wait_until
+from harness import PATIENCE, RayNode, each, is_alive, named, wait_until
 
 # Each rank leaves a daemon behind, as careless scripts do.
 CARELESS = """(setsid sleep 3600 &); echo step: 1
@@ -42,13 +42,16 @@ def end_with(project, code):
     ids=["success", "failure", "ctrl-c", "sigterm", "sigkill"],
 )
 def test_nothing_is_left(project, bystander, ending, exit_code, state):
-    others = [process for process in bystander.processes() if process.name() in ("raylet", "gcs_server")]
+    others = [*named("raylet", bystander.processes()), *named("gcs_server", bystander.processes())]
     job = start_careless(project)
-    ours = project.processes()
-    assert {"raylet", "gcs_server", "sleep"} <= {process.name() for process in ours if is_alive(process)}
-    assert any(
-        "ranklaunch_worker.scheduler" in process.cmdline() for process in ours if process.name() != "sleep"
+    wait_until(
+        lambda: any(
+            "ranklaunch_worker.scheduler" in argv for argv in each("cmdline", project.processes()).values()
+        ),
+        "the scheduler runs",
     )
+    ours = project.processes()
+    assert {"raylet", "gcs_server", "sleep"} <= set(each("name", ours).values())
 
     ending(project, job)
     project.finish(job, exit_code)
@@ -96,7 +99,7 @@ def test_a_second_ctrl_c_ends_at_once(project):
 
 def test_ctrl_c_while_ray_starts(project):
     job = project.start(project.spec(run="sleep 3600"), "--run-dir", "run")
-    project.await_status(lambda _: any(process.name() == "gcs_server" for process in project.processes()))
+    project.await_status(lambda _: named("gcs_server", project.processes()))
     job.send_signal(signal.SIGINT)
     assert "Traceback" not in project.finish(job, 130)
     assert project.processes() == []
