@@ -9,11 +9,11 @@ params:
   width: 12
   depth: 5
   image_size: 32
-  validation_statistics: running   # a tile's own statistics would hide its brightness from the inner levels
+  validation_statistics: running   # it trains on batches, not on single samples
   validation_batch_size: 20
   validate_every: 10 epochs
   checkpoint_every: 10 epochs
-  sample_images: 8
+  sample_images: 40       # every held-out tile
 checkpoints:
   best: {metric: val/l1, mode: min}
 resources: {device: auto, nodes: 1, ranks_per_node: 2}
