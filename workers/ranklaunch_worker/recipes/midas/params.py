@@ -21,7 +21,6 @@ class MidasParams(TrainParams):
     weight_decay: float = options.non_negative(0.0)
     lr: float = options.positive(1e-4)
     schedule: str = options.choice("constant", schedules.SCHEDULES)
-    validation_batch_size: int | None = options.integer(1, least=1)
 
     data: str | None = options.path()
     kitti: str | None = options.path()
