@@ -21,6 +21,9 @@ def own_environment(tmp_path_factory):
     os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"  # as the launcher does for recipes
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("cwd"))  # where MindSpore leaves its dumps
+        import mindspore
+
+        mindspore.set_device("CPU")  # the trainer does too, which is refused if a kernel has run before
         yield
     os.environ.clear()
     os.environ.update(before)

@@ -15,14 +15,6 @@ from trainer_run import Run, contents, job_params
 NORM = ("gamma", "beta", "moving_mean", "moving_variance")
 
 
-@pytest.fixture(autouse=True, scope="module")
-def device(own_environment):
-    """The trainer names its device, which MindSpore refuses if a kernel has run before any was named."""
-    import mindspore
-
-    mindspore.set_device("CPU")
-
-
 def build(**params):
     return recipe_class("centerface")(CenterFaceParams.parse(params))
 

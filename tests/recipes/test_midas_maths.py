@@ -10,14 +10,6 @@ from ranklaunch_worker.recipes.midas.samples import Scene
 from ranklaunch_worker.session import UsageError
 
 
-@pytest.fixture(autouse=True, scope="module")
-def device(own_environment):
-    """Unless it is chosen before the first kernel runs, no later trainer in this process can start."""
-    import mindspore
-
-    mindspore.set_device("CPU")
-
-
 def reference_loss(predictions, targets, masks):
     residuals = []
     for p, y, m in zip(predictions.astype(float), targets, masks > 0, strict=True):

@@ -12,14 +12,6 @@ from trainer_run import Run, contents, job_params, model_in
 NORM = ("gamma", "beta", "moving_mean", "moving_variance")
 
 
-@pytest.fixture(autouse=True, scope="module")
-def device(own_environment):
-    """Unless it is chosen before the first kernel runs, no later trainer in this process can start."""
-    import mindspore
-
-    mindspore.set_device("CPU")
-
-
 def zoo_shapes(width, blocks):
     """Every tensor of a checkpoint of the zoo's."""
     shapes, features, groups = {"backbone_conv.weight": (width, 3, 7, 7)}, 4 * width, width // 2

@@ -83,9 +83,7 @@ def numpy_logits(weights, x, convention):
 
 def recipe_with(**params):
     from ranklaunch_worker.recipes.resnet50.recipe import ResNet50
-    from ranklaunch_worker.train.collectives import connect
 
-    connect({})  # once a kernel has run, later tests could no longer set the device
     return ResNet50(ResNet50Params(**{"width": WIDTH, **params}))
 
 

@@ -131,8 +131,7 @@ class Trainer:
 
     def validate(self, step: int) -> None:
         if self.validation.sets:
-            session.phase("validating")
-            job.report(step, **self.validation.metrics(step))
+            self.validation.report(step)
             session.phase("training")
 
     def save(self, step: int) -> None:
@@ -192,8 +191,7 @@ def evaluate(recipe: Recipe, params: TrainParams, group: Group) -> None:
         raise UsageError(
             "params.evaluate has no weights to score: set params.pretrained, or use `launch resume`"
         )
-    session.phase("validating")
-    job.report(step, **validation.metrics(step))
+    validation.report(step)
 
 
 def diverged(cause: str) -> FloatingPointError:

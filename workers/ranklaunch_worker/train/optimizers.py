@@ -36,7 +36,9 @@ class GroupOptimizer:
             kind = nn.SGD if params.optimizer == "sgd" else nn.Momentum
             self._optimizer = kind(members, params.lr, params.momentum)
         self.weights = [*decayed, *plain]
-        self._lars = in_mode(_Lars(decayed, params), params) if is_lars and decayed else None
+        self._lars = None
+        if is_lars and decayed:
+            self._lars = in_mode(_Lars(decayed, params), params, f"lars from {decayed[0].name}")
         self._decayed = len(decayed)
 
     def apply(self, gradients: Sequence[ms.Tensor], step: int) -> None:

@@ -6,6 +6,7 @@ import contextlib
 import importlib.util
 import os
 import random
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Callable
@@ -39,7 +40,7 @@ def configure(params: TrainParams) -> None:
         ms.set_context(save_graphs=True, save_graphs_path=str(_output_folder("graphs")))
 
 
-def in_mode(function: Callable[..., Any], params: TrainParams) -> Callable[..., Any]:
+def in_mode(function: Callable[..., Any], params: TrainParams, name: str) -> Callable[..., Any]:
     """Compile `function` if the mode asks for it."""
     if params.mode != "graph":
         return function
@@ -47,7 +48,7 @@ def in_mode(function: Callable[..., Any], params: TrainParams) -> Callable[..., 
     def call(*arguments: Any) -> Any:  # `jit` takes neither a cell nor a bound method
         return function(*arguments)
 
-    call.__name__ = function.__qualname__ if hasattr(function, "__qualname__") else type(function).__name__
+    call.__name__ = re.sub(r"\W", "_", name, flags=re.ASCII)  # with equal names, it warns of compiling twice
     compiled: Callable[..., Any] = ms.jit(call, jit_level="O1" if params.graph_kernel else "O0")
     return compiled
 

@@ -55,7 +55,7 @@ class Update:
                 gradients = [gradient / scale for gradient in gradients]
             return names, losses, gradients
 
-        self._gradients_of = in_mode(gradients_of, course.params)
+        self._gradients_of = in_mode(gradients_of, course.params, f"gradients of {goal.name}")
 
     def __call__(self, batches: Sequence[Tensors], step: int, scale: float) -> Result:
         losses, gradients = self._accumulated(batches, ms.Tensor(scale, ms.float32))

@@ -33,7 +33,7 @@ class Validation:
         sets = found if isinstance(found, Mapping) else {"": found}
         self.sets = {f"{name}/" if name else "": data for name, data in sets.items() if len(data)}
         self.statistics = Statistics(recipe.net)
-        self._predict = in_mode(recipe.predict, params)
+        self._predict = in_mode(recipe.predict, params, "predict")
         for name in ("evaluate", "validate_every", "validation_samples", "sample_images"):
             if getattr(params, name) and not self.sets:
                 raise UsageError(f"params.{name} needs validation data, and this job has none: remove it")
@@ -43,15 +43,19 @@ class Validation:
     def size(self, data: Dataset) -> int:
         return min(len(data), self.params.validation_samples or len(data))
 
-    def metrics(self, step: int) -> dict[str, float]:
-        """The same on every rank. Sample images are reported on the way."""
+    def report(self, step: int) -> None:
+        """The metrics, which are the same on every rank, and the sample images."""
+        session.phase("validating")
         metrics = {}
         with self._net_of_rank_0():
             for prefix, data in self.sets.items():
                 own = [self.recipe.score(*pair) for pair in self._predictions(prefix, self.size(data), step)]
                 summary = self.recipe.summarize(self._gathered(own, self.size(data)))
                 metrics.update({f"val/{prefix}{name}": value for name, value in summary.items()})
-        return metrics
+        job.report(step, **metrics)
+        if self.group.rank == 0:
+            shown = "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+            print(f"validation at step {step}  {shown}", flush=True)
 
     def draw(self, step: int) -> None:
         with self._net_of_rank_0():

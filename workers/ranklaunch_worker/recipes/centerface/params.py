@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ranklaunch_worker.train import options
-from ranklaunch_worker.train.params import Problem, TrainParams
+from ranklaunch_worker.train.params import OPTIMIZERS, Problem, TrainParams
 
 _DEEPEST_STRIDE = 32
 
@@ -16,7 +16,7 @@ class CenterFaceParams(TrainParams):
 
     batch_size: int = options.integer(8, least=1)
     reader_threads: int = options.integer(4, least=0)
-    optimizer: str = options.choice("adam", ("momentum", "sgd", "adam", "lars"))
+    optimizer: str = options.choice("adam", OPTIMIZERS)
     lr: float = options.positive(4e-3)
     weight_decay: float = options.non_negative(0.0)
 

@@ -13,7 +13,6 @@ def invariant_loss(prediction: ms.Tensor, target: ms.Tensor, mask: ms.Tensor) ->
     squares = 0.5 * residual.square().sum() / _at_least_one(mask.sum())
     edges = 0.0
     for spacing in _SPACINGS:
-        # Not `+=`: MindSpore makes that an in-place operation, which it cannot differentiate in a graph.
         edges = edges + 0.5 * _roughness(_thinned(residual, spacing), _thinned(mask, spacing))
     return {"loss": squares + edges, "loss/squares": squares, "loss/edges": edges}
 

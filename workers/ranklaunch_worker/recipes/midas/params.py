@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ranklaunch_worker.train import options, schedules
-from ranklaunch_worker.train.params import Problem, TrainParams
+from ranklaunch_worker.train.params import OPTIMIZERS, Problem, TrainParams
 
 STRIDE = 32  # the encoder halves a picture five times
 STAGES = 4
@@ -17,7 +17,7 @@ class MidasParams(TrainParams):
 
     batch_size: int = options.integer(8, least=1)
     reader_threads: int = options.integer(4, least=0)
-    optimizer: str = options.choice("adam", ("momentum", "sgd", "adam", "lars"))
+    optimizer: str = options.choice("adam", OPTIMIZERS)
     weight_decay: float = options.non_negative(0.0)
     lr: float = options.positive(1e-4)
     schedule: str = options.choice("constant", schedules.SCHEDULES)

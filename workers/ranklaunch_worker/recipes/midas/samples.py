@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ranklaunch_worker.recipes import imagenet_colours
 from ranklaunch_worker.recipes.midas.params import STRIDE
 from ranklaunch_worker.train.data import Array, Sample
 
-_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+_MEAN = np.array(imagenet_colours.MEAN, np.float32)
+_DEVIATION = np.array(imagenet_colours.DEVIATION, np.float32)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ranklaunch_worker.train import options, schedules
-from ranklaunch_worker.train.params import Problem, TrainParams
+from ranklaunch_worker.train.params import OPTIMIZERS, Problem, TrainParams
 
 # The outer four levels widen and the innermost has no skip. Any levels between them take the dropout.
 LEAST_DEPTH = 5
@@ -18,7 +18,7 @@ class Pix2PixParams(TrainParams):
     batch_size: int = options.integer(1, least=1)
     validation_batch_size: int | None = options.integer(1, least=1)
     reader_threads: int = options.integer(4, least=0)
-    optimizer: str = options.choice("adam", ("momentum", "sgd", "adam", "lars"))
+    optimizer: str = options.choice("adam", OPTIMIZERS)
     momentum: float = options.fraction(0.5)
     weight_decay: float = options.non_negative(0.0)
     lr: float = options.positive(2e-4)

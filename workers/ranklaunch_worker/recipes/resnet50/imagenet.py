@@ -11,11 +11,11 @@ import numpy as np
 from PIL import Image
 
 from ranklaunch_worker.recipes.files import existing, read_image, wrong_layout
+from ranklaunch_worker.recipes.imagenet_colours import DEVIATION, MEAN
 from ranklaunch_worker.recipes.resnet50.data import normalised
 from ranklaunch_worker.train.data import Array
 
 LAYOUT = "train/CLASS/*.JPEG and val/CLASS/*.JPEG (for CIFAR-10's files, set params.dataset to cifar10)"
-MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 _SUFFIXES = (b".jpeg", b".jpg", b".png", b".bmp", b".webp")
 _CENTRE_SHARE = 224 / 256
