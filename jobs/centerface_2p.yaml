@@ -3,7 +3,7 @@
 name: centerface_2p
 recipe: centerface
 params:
-  steps: 300
+  steps: 200
   batch_size: 8           # on each rank
   width: 0.25
   image_size: 64
@@ -11,8 +11,8 @@ params:
   lr: 0.01
   warmup: 10
   heat_prior: 0.02        # spares the steps that only learn how rare faces are
-  validate_every: 150
-  checkpoint_every: 150
+  validate_every: 100
+  checkpoint_every: 100
   log_every: 50
   sample_images: 2
 resources: {device: auto, nodes: 1, ranks_per_node: 2}

@@ -14,7 +14,7 @@ params:
   milestones: [90, 120]
   gamma: 0.1
   weight_decay: 0
-  loss_scale: 1024
+  loss_scale: 1024        # with amp, add loss_scale_window: the first gradients overflow at this scale
   iou: 0.5                # the benchmark's; the zoo's figures are at 0.4
   validate_every: 10 epochs
   checkpoint_every: 1 epoch
