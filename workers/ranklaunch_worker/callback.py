@@ -45,3 +45,4 @@ class Callback(mindspore.train.Callback):
         metrics = run_context.original_args().get("metrics") or {}
         scalars = {f"val/{name}": value for name, value in metrics.items() if isinstance(value, numbers.Real)}
         session.report(self._step, **scalars)
+        session.phase("training")

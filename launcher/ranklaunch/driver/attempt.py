@@ -127,10 +127,10 @@ class Attempt:
             for step in dict.fromkeys((points[0][1], points[-1][1])):
                 self._post(ev.Stepped(self.number, rank, step))
         elif kind == "phase":
-            recorder.update_rank(rank, phase=event["phase"])
+            recorder.rank_entered(rank, event["phase"])
             self._post(ev.EnteredPhase(self.number, rank, event["phase"]))
         elif kind == "barrier":
-            recorder.update_rank(rank, phase="waiting")
+            recorder.rank_entered(rank, "waiting")
             self._post(ev.AtBarrier(self.number, rank, event["is_main"]))
         elif kind == "checkpoint":
             self._track(self._receive_checkpoint(member, rank, event))
@@ -140,6 +140,8 @@ class Attempt:
             self._post(ev.Digested(self.number, rank, event["digest"], event["basis"]))
         elif kind in ("joined", "optimizer"):
             self._post((ev.Joined if kind == "joined" else ev.MadeOptimizer)(self.number, rank))
+        elif kind == "framework":
+            recorder.update(versions=recorder.status["versions"] | event["versions"])
         elif kind == "total_steps":
             recorder.update(total_steps=event["steps"])
         elif kind == "note" and event["text"] not in self._notes:
@@ -178,8 +180,8 @@ class Attempt:
                 None if rank == ev.SCHEDULER else rank, report, isinstance(self._spec.run, str)
             )
         if report["kind"] == "exit":
-            self._recorder.update_rank(
-                rank, phase="killed" if report["killed"] else "failed" if failure else "exited"
+            self._recorder.rank_entered(
+                rank, "killed" if report["killed"] else "failed" if failure else "exited"
             )
         if report["kind"] == "exit" and not report["killed"]:
             self._post(ev.Exited(self.number, rank, failure))

@@ -145,7 +145,7 @@ class Driver:
     def _carry_out(self, action: ev.Action) -> None:
         match action:
             case ev.StartAttempt(number):
-                self._recorder.update(attempts=number)
+                self._recorder.attempt_ordered(number)
                 self._had_gang = self._had_gang or bool(self._site.members)
                 self._attempt = Attempt(
                     number, self._spec, self._site, self._recorder, self._post, self._spawn
@@ -160,6 +160,7 @@ class Driver:
             case ev.Commit():
                 self._attempt.commit(action)
             case ev.EndAttempt():
+                self._recorder.attempt_ending()
                 self._spawn(self._attempt.end())
             case ev.Tell(text, warning):
                 (self._recorder.warn if warning else self._recorder.tell)(text)

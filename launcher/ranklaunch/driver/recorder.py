@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
+import importlib.metadata
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import ranklaunch
 from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Cause, Failure
 from ranklaunch.control.goodput import Goodput
 from ranklaunch.control.known_errors import DISK_ADVICE
+from ranklaunch.control.phases import GangPhase
 from ranklaunch.control.retention import Scores, best_step
 from ranklaunch.plan.binding import Plan
 from ranklaunch.spec.model import JobSpec
@@ -21,6 +25,7 @@ from ranklaunch.store.writer import RunWriter, json_number
 
 _HEARTBEAT_SECONDS = 5.0
 _RANK_ROWS_A_SECOND = 2000  # so that a large gang's status is written less often
+_FINISHED = ("waiting", "exited", "failed", "killed")
 
 
 class Recorder:
@@ -38,6 +43,8 @@ class Recorder:
         ] = {}  # by metric: its step, and each rank's value
         self._changed, self._written = True, 0.0
         self._cannot_write = False
+        self._phase = GangPhase()
+        self.update(versions=_own_versions(), stragglers=[], phase=None)
 
     def tell(self, text: str) -> None:
         self.event("note", text=text)
@@ -55,6 +62,22 @@ class Recorder:
     def update_rank(self, rank: int, **fields: Any) -> None:
         (self.status["scheduler"] if rank == ev.SCHEDULER else self.status["ranks"][rank]).update(fields)
         self._changed = True
+
+    def attempt_ordered(self, attempt: int) -> None:
+        self._phase = GangPhase()
+        self.update(attempts=attempt, phase=None)
+        self._record_phase()
+
+    def rank_entered(self, rank: int, phase: str) -> None:
+        self.update_rank(rank, phase=phase)
+        self._phase.entered(rank, phase)
+        if phase in _FINISHED and all(row["phase"] in _FINISHED for row in self.status["ranks"]):
+            self._phase.end()
+        self._record_phase()
+
+    def attempt_ending(self) -> None:
+        self._phase.end()
+        self._record_phase()
 
     def attempt_started(
         self, attempt: int, plan: Plan, supervisors: Sequence[int], from_step: int | None
@@ -87,8 +110,10 @@ class Recorder:
         is_first = rows[rank]["step"] is None and all(row["step"] is None for row in rows)
         self.update(step=step if is_first else max(step, self.status["step"]))
         self.update_rank(rank, step=step)
-        if rows[rank]["phase"] not in ("waiting", "exited", "failed", "killed"):
+        if rows[rank]["phase"] not in _FINISHED:
             self.update_rank(rank, phase="training")
+        self._phase.stepped(rank, step)
+        self._record_phase()
 
     def add_log(self, source: Source, when: float, data: bytes) -> None:
         self._write(lambda: self.writer.add_log(source, when, data))
@@ -128,6 +153,7 @@ class Recorder:
             cause=cause,
             replicas=finish.replicas,
             ended=time.time(),
+            phase=None,
         )
         self._cannot_write = False
         self._write(self.writer.give_up_reserve)
@@ -143,6 +169,11 @@ class Recorder:
         return Failure(
             "disk_full" if is_full else "storage", message, time.time(), retry=False, advice=advice
         )
+
+    def _record_phase(self) -> None:
+        if self._phase.name != self.status["phase"]:
+            self.update(phase=self._phase.name)
+            self.event("phase", attempt=self.status["attempts"], phase=self._phase.name)
 
     def _summarised(self) -> dict[str, Any]:
         means = {name: sum(values.values()) / len(values) for name, (_, values) in self._latest.items()}
@@ -175,3 +206,10 @@ class Recorder:
         except OSError as error:
             self._cannot_write = True
             self._on_failure(self.disk_failure(error))
+
+
+def _own_versions() -> dict[str, str]:
+    versions = {"ranklaunch": ranklaunch.__version__}
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        versions["Ray"] = importlib.metadata.version("ray")
+    return versions

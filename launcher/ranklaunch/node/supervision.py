@@ -197,7 +197,7 @@ class Supervision:
             # The process may linger in its framework's shutdown, or a pipe may hide its exit code.
             if is_main or message["joined"]:
                 self._error_to_announce = message
-        elif kind != "framework":
+        else:
             self._emit(kind, **message)
 
     def _note_step(self, step: int, when: float) -> None:

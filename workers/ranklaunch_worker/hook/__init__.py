@@ -35,8 +35,11 @@ class _Hook:
         atexit.register(self._forget_stacks)
         self._finish_first()
 
-    def _announce(self) -> None:
-        self._channel.send("framework")
+    def _announce(self, name: str, module: object) -> None:
+        versions = {"Python": sys.version.split()[0]}
+        if version := getattr(module, "__version__", None):
+            versions[name] = str(version)
+        self._channel.send("framework", versions=versions)
         self._finish_first()
 
     def _finish_first(self) -> None:

@@ -17,7 +17,7 @@ from ranklaunch_worker.hook.imports import AfterImport
 
 
 class FrameworkWatch:
-    def __init__(self, on_import: Callable[[], None], on_join: Callable[[], None]) -> None:
+    def __init__(self, on_import: Callable[[str, ModuleType], None], on_join: Callable[[], None]) -> None:
         self.joined = False
         self._on_join = on_join
         self._has_subgroups = False
@@ -25,8 +25,8 @@ class FrameworkWatch:
         self._optimizers: list[tuple[weakref.ref[Any], list[Any]]] = []  # each with its weights
         AfterImport(
             {
-                "mindspore": lambda _: on_import(),
-                "paddle": lambda _: on_import(),
+                "mindspore": lambda module: on_import("MindSpore", module),
+                "paddle": lambda module: on_import("Paddle", module),
                 "mindspore.communication.management": self._watch_groups,
                 "paddle.distributed.parallel": lambda module: self._watch_join(module, "init_parallel_env"),
                 "mindspore.nn.optim.optimizer": self._watch_optimizers,
