@@ -14,6 +14,7 @@ EVERYTHING = (
     "checkpoints",
     "outputs",
     "images",
+    "tensorboard",
     "rank_table.json",
     "workdir.tar",
 )

@@ -62,6 +62,7 @@ class RunFolder:
         self.driver_log = self.path / "driver.log"
         self.reserve_file = self.path / ".reserve"
         self.logs = self.path / "logs"
+        self.tensorboard = self.path / "tensorboard"
         self.requests = self.path / "requests"
         self.checkpoints = CheckpointStore(self.path / "checkpoints")
 
@@ -126,8 +127,9 @@ class RunFolder:
 
     def metrics(self) -> Iterator[dict[str, Any]]:
         files = self.metrics_file(1).parent.glob("attempt-*.jsonl")
+        keys = set(POINT_KEYS)
         for file in sorted(files, key=lambda file: (len(file.name), file.name)):
-            yield from (point for point in JsonLines(file) if all(key in point for key in POINT_KEYS))
+            yield from (point for point in JsonLines(file) if point.keys() >= keys)
 
     def request(self, kind: str) -> str:
         """Leave a request for the driver, and return its name."""

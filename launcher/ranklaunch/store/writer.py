@@ -11,7 +11,7 @@ import re
 import secrets
 import socket
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from ranklaunch.store import logs
 from ranklaunch.store.durable import append, replace_file
 from ranklaunch.store.run import FIRST_STATUS, FORMAT, RunFolder
 from ranklaunch.store.runs import runs_root
+from ranklaunch.store.tensorboard import AttemptBoard
 
 _RESERVE_BYTES = 256 << 10  # given up when the disk is full, so that the run can still say so
 
@@ -28,6 +29,7 @@ _RESERVE_BYTES = 256 << 10  # given up when the disk is full, so that the run ca
 class RunWriter:
     def __init__(self, run: RunFolder, inherited_lock: int | None = None) -> None:
         self.run = run
+        self._board: AttemptBoard | None = None
         with self._refusing_bad_folder(run):
             self.lock = _lock(run) if inherited_lock is None else inherited_lock
 
@@ -98,12 +100,23 @@ class RunWriter:
         replace_file(self.run.status_file, json.dumps({**status, **stamp}), sync)
 
     def add_event(self, kind: str, **fields: Any) -> None:
-        append(
-            self.run.events_file, json.dumps({"time": time.time(), "kind": kind, **fields}).encode() + b"\n"
-        )
+        event = {"time": time.time(), "kind": kind, **fields}
+        append(self.run.events_file, json.dumps(event).encode() + b"\n")
+        self._show_on_board(event)
+
+    def _show_on_board(self, event: Mapping[str, Any]) -> None:
+        if event["kind"] == "attempt":
+            self._board = AttemptBoard(
+                self.run.tensorboard, event["attempt"], event["ranks"], event["from_step"]
+            )
+        elif self._board and event["kind"] == "image":
+            png = self.run.path / event["file"]
+            self._board.add_image(event["rank"], event["time"], event["step"], event["name"], png)
+        elif self._board and event["kind"] in ("restart", "finished"):
+            self._board.flush()
 
     def add_metrics(
-        self, attempt: int, rank: int, points: Iterable[tuple[float, int, Mapping[str, float]]]
+        self, attempt: int, rank: int, points: Sequence[tuple[float, int, Mapping[str, float]]]
     ) -> None:
         lines = (
             {
@@ -120,6 +133,8 @@ class RunWriter:
         path = self.run.metrics_file(attempt)
         path.parent.mkdir(exist_ok=True)
         append(path, "".join(json.dumps(line) + "\n" for line in lines).encode())
+        if self._board:
+            self._board.add_scalars(rank, points)
 
     def add_log(self, source: logs.Source, when: float, data: bytes) -> None:
         logs.append_chunk(self.run.logs, source, when, data)
