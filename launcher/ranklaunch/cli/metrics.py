@@ -22,7 +22,7 @@ def command(reference: str | None, as_json: bool, as_csv: bool) -> None:
     if as_json:
         sys.stdout.writelines(json.dumps(point) + "\n" for point in points)
     elif as_csv:
-        metrics.write_csv(points, sys.stdout)
+        metrics.write_csv(points, sys.stdout.buffer)
     else:
         click.echo(metrics.summary_table(points))
     sys.stdout.flush()

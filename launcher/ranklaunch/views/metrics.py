@@ -3,41 +3,58 @@
 from __future__ import annotations
 
 import csv
+import functools
+import io
 import math
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any, TextIO
+from typing import Any, BinaryIO
 
 from ranklaunch.store.run import POINT_KEYS
 from ranklaunch.views.summary import number, table
 from ranklaunch.views.terminal import harmless
 
 Point = Mapping[str, Any]
+Steps = dict[int, dict[int, float]]  # one metric's values, by step and rank
+_NOT_TAKEN_AS_TEXT = re.compile(
+    r"^(?=[\W\d])"  # formulas, numbers, amounts, times and most dates
+    r"|^(?=(?:true|false) *$)"
+    r"|^(?=(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|ober|t?ember)?"
+    r"[ ./-]*\d[\d ,./-]*$)"
+    r'|(?<=[;\t\n])(?=[ "]*[=+@-])',  # where a cell starts if the locale's separator is not the comma
+    re.IGNORECASE,
+)
 
 
-def curves(points: Iterable[Point]) -> dict[str, dict[int, float]]:
-    """For each metric, the ranks' mean at each step. A later attempt replaces what it goes back on."""
-    by_name: dict[str, dict[int, dict[int, float]]] = {}
+def standing_values(points: Iterable[Point]) -> dict[str, Steps]:
+    """By metric, in no order. A later attempt replaces what it goes back on."""
+    by_name: defaultdict[str, Steps] = defaultdict(dict)
     attempt = 0
     renewed: set[tuple[str, int]] = set()
     first_step = -math.inf  # of this attempt; up to there, earlier attempts have left values
     for point in points:
-        if point["attempt"] != attempt:
-            attempt, first_step, renewed = point["attempt"], point["step"], set()
-            by_name = {
-                name: {s: v for s, v in steps.items() if s <= point["step"]}
-                for name, steps in by_name.items()
-            }
         name, step = point["name"], point["step"]
-        ranks = by_name.setdefault(name, {}).setdefault(step, {})
+        if point["attempt"] != attempt:
+            attempt, first_step, renewed = point["attempt"], step, set()
+            for steps in by_name.values():
+                for undone in [later for later in steps if later > first_step]:
+                    del steps[undone]
+        ranks = by_name[name].setdefault(step, {})
         if step <= first_step and (name, step) not in renewed:
             renewed.add((name, step))
             ranks.clear()  # no mean mixes attempts, even if this one has fewer ranks
         ranks[point["rank"]] = float(point["value"])
-    return {
-        name: {step: sum(steps[step].values()) / len(steps[step]) for step in sorted(steps)}
-        for name, steps in sorted(by_name.items())
-        if steps
-    }
+    return {name: steps for name, steps in by_name.items() if steps}
+
+
+def means(steps: Steps) -> dict[int, float]:
+    return {step: sum(ranks.values()) / len(ranks) for step, ranks in sorted(steps.items())}
+
+
+def curves(points: Iterable[Point]) -> dict[str, dict[int, float]]:
+    """For each metric, the ranks' mean at each step."""
+    return {name: means(steps) for name, steps in sorted(standing_values(points).items())}
 
 
 def summary_table(points: Iterable[Point]) -> str:
@@ -51,10 +68,16 @@ def summary_table(points: Iterable[Point]) -> str:
     return table(rows) if len(rows) > 1 else "no metrics have been reported"
 
 
-def write_csv(points: Iterable[Point], file: TextIO) -> None:
-    writer = csv.DictWriter(file, POINT_KEYS, extrasaction="ignore", lineterminator="\n")
+def write_csv(points: Iterable[Point], file: BinaryIO) -> None:
+    """In UTF-8. Excel sees that only by a byte-order mark, which scripts trip over, so ASCII gets none."""
+    cell = functools.cache(_as_text_cell)
+    rows = io.StringIO()
+    writer = csv.DictWriter(rows, POINT_KEYS, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
-    for point in points:
-        name = harmless(point["name"])
-        is_formula = name.startswith(("=", "+", "-", "@", "\t"))  # to a spreadsheet
-        writer.writerow({**point, "name": f"'{name}" if is_formula else name})
+    writer.writerows({**point, "name": cell(point["name"])} for point in points)
+    text = rows.getvalue()
+    file.write(text.encode("ascii" if text.isascii() else "utf-8-sig"))
+
+
+def _as_text_cell(name: str) -> str:
+    return _NOT_TAKEN_AS_TEXT.sub("'", harmless(name))
