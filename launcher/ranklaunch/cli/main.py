@@ -21,6 +21,7 @@ COMMANDS = (
     "status",
     "logs",
     "metrics",
+    "report",
     "stacks",
     "stop",
     "resume",

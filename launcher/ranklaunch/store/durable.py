@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+_BATCH_BYTES = 1 << 16
 
 
 def replace_file(path: Path, text: str, sync: bool = True) -> None:
@@ -58,13 +61,20 @@ class JsonLines:
             return
         with open(self._path, "rb") as file:
             file.seek(self._offset)
-            for line in file:
-                if not line.endswith(b"\n"):
-                    return
-                self._offset += len(line)
-                try:
-                    record = json.loads(line)
-                except ValueError:
-                    continue
-                if isinstance(record, dict):
-                    yield record
+            is_open_ended = False
+            while not is_open_ended and (lines := file.readlines(_BATCH_BYTES)):
+                if is_open_ended := not lines[-1].endswith(b"\n"):
+                    lines.pop()
+                for line, record in zip(lines, _parsed(lines), strict=True):
+                    self._offset += len(line)
+                    if isinstance(record, dict):
+                        yield record
+
+
+def _parsed(lines: list[bytes]) -> list[object]:
+    """None for a damaged line. Parsing many lines as one array is several times quicker than one by one."""
+    with contextlib.suppress(ValueError):
+        records: list[object] = json.loads(b"[%b]" % b",".join(lines))
+        if len(records) == len(lines):
+            return records
+    return [None] if len(lines) == 1 else [record for line in lines for record in _parsed([line])]

@@ -1,0 +1,65 @@
+"""All that the page says about one run, read from its folder."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ranklaunch.store.run import RunFolder
+from ranklaunch.views.metrics import standing_values
+from ranklaunch.views.report import curves, images, logs, ranks, settings, timeline
+
+# For the whole page, which they keep under 5 MB. Several runs share them evenly.
+_CURVE_POINTS = 24_000
+_LOG_BYTES = 1 << 20
+_IMAGE_BYTES = 1 << 20
+_CURVES = 200
+_TABLE_ROWS = 200
+
+_MOST_POINTS_A_CURVE = 2000  # two for each pixel of a wide chart
+_MOST_ROWS_A_TABLE = 32
+
+
+class RunContents:
+    def __init__(self, run: RunFolder, runs_on_page: int) -> None:
+        """A job that its cluster has not started has a status, and maybe no file at all."""
+        self.status = status = run.status()
+        events = [event for event in run.events() if "kind" in event and "time" in event]
+        reports = timeline.Reports()
+        values = standing_values(reports.noting(run.metrics()))
+        self.most_rows = min(_MOST_ROWS_A_TABLE, max(4, _TABLE_ROWS // runs_on_page))
+
+        names = curves.in_reading_order(values)[: max(4, _CURVES // runs_on_page)]
+        points = min(_MOST_POINTS_A_CURVE, max(2, _CURVE_POINTS // runs_on_page // max(1, len(names))))
+        self.curves = {name: curves.thinned(values[name], points) for name in names}
+        self.metrics_left_out = len(values) - len(names)
+
+        self.attempts = timeline.attempts_of(events, reports, status)
+        self.timeline = timeline.rows(self.attempts[-self.most_rows :])
+        self.last_steps = {number: point["step"] for number, point in reports.last.items()}
+        self.restarts = sorted({point["step"] for number, point in reports.first.items() if number > 1})
+        self.remarks = [event for event in events if event["kind"] in ("note", "warning")]
+        self.saves = {event["step"]: event for event in events if event["kind"] == "checkpoint"}
+
+        self.stragglers = status.get("stragglers", [])
+        blamed = [status["cause"], *(attempt.cause for attempt in self.attempts), *self.stragglers]
+        notable = {blame["rank"] for blame in blamed if blame}
+        self.ranks = ranks.rank_table(status, values, notable, self.most_rows)
+        self.log = logs.excerpt(run.logs, notable, _LOG_BYTES // runs_on_page)
+        self.gallery = images.gallery(run.path, events, _IMAGE_BYTES // runs_on_page)
+
+        self.spec = run.spec_file.read_text("utf-8", "replace") if run.spec_file.is_file() else ""
+        made_by = run.record().get("version") if run.is_run() else None
+        self.versions = ({"ranklaunch": made_by} if made_by else {}) | status.get("versions", {})
+        self.settings = settings.settings_of(self.spec, self.versions)
+
+    @property
+    def seconds(self) -> float:
+        return sum(attempt.duration for attempt in self.attempts)
+
+    def for_script(self) -> Mapping[str, Any]:
+        return {
+            "restarts": self.restarts,
+            "streams": self.log.streams,
+            "lines": self.log.lines,
+        }

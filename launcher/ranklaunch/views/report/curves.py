@@ -1,0 +1,56 @@
+"""A metric as the page draws it: the ranks' mean and spread, thinned so that every spike stays."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ranklaunch.views.metrics import Steps, means
+
+_TIMINGS = ("batch_cost", "compute_cost", "reader_cost", "ips")
+
+
+@dataclass
+class Curve:
+    """None stands where nothing is finite, and breaks the line."""
+
+    reported: int  # steps, before thinning
+    steps: list[int] = field(default_factory=list)
+    mean: list[float | None] = field(default_factory=list)
+    low: list[float | None] = field(default_factory=list)
+    high: list[float | None] = field(default_factory=list)
+    non_finite: list[tuple[int, str]] = field(default_factory=list)
+
+
+def in_reading_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: (name != "loss", name[:4] != "val/", name in _TIMINGS, name))
+
+
+def thinned(values: Steps, most_points: int) -> Curve:
+    """Each stretch of steps keeps its lowest and highest mean, with the extremes of any rank in it."""
+    mean = means(values)
+    steps, curve = list(mean), Curve(len(mean))
+    width = 1 if len(steps) <= most_points else math.ceil(2 * len(steps) / most_points)
+    for start in range(0, len(steps), width):
+        stretch = steps[start : start + width]
+        finite = [step for step in stretch if math.isfinite(mean[step])]
+        if len(finite) < len(stretch):
+            firsts = {str(mean[step]): step for step in reversed(stretch) if not math.isfinite(mean[step])}
+            curve.non_finite += [(step, json.dumps(mean[step])) for step in sorted(firsts.values())]
+        kept = {step for step in (steps[0], steps[-1]) if step in stretch}
+        if finite:
+            kept |= {min(finite, key=mean.__getitem__), max(finite, key=mean.__getitem__)}
+        of_ranks = [value for step in finite for value in values[step].values()]
+        for step in sorted(kept) or stretch[:1]:
+            is_finite = math.isfinite(mean[step])
+            curve.steps.append(step)
+            curve.mean.append(_short(mean[step]) if is_finite else None)
+            curve.low.append(_short(min(of_ranks)) if is_finite else None)
+            curve.high.append(_short(max(of_ranks)) if is_finite else None)
+    return curve
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.6g}")
