@@ -1,4 +1,4 @@
-"""Text that people write, however their editor saved it, and lists of ranks as people read them."""
+"""Text that people write, however their editor saved it, and ranks and times as people read them."""
 
 import codecs
 from collections.abc import Iterable
@@ -31,3 +31,10 @@ def rank_ranges(numbers: Iterable[int]) -> str:
         else:
             spans.append([number, number])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
+
+
+def duration(seconds: float) -> str:
+    """Such as 0.4 ms, 65 ms or 3.2 s."""
+    if seconds >= 0.9995:
+        return f"{seconds:,.1f} s"
+    return f"{seconds * 1000:.{1 if seconds < 0.00995 else 0}f} ms"

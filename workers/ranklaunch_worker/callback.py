@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import time
 from typing import Any
 
 import mindspore
@@ -11,17 +12,27 @@ from ranklaunch_worker import checkpoints, session
 
 
 class Callback(mindspore.train.Callback):
-    """Reports the loss and `Model.fit`'s validation. Asked to stop, it saves the network first."""
+    """Reports the loss, the wait for data and `Model.fit`'s validation. Asked to stop, it saves first.
+
+    Put it last: what later callbacks do at the end of a step counts as waiting for data.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self._steps_before = 0
         self._step = 0
+        self._asked_for_data = self._got_data = time.perf_counter()
 
     def on_train_begin(self, run_context: Any) -> None:
         state = run_context.original_args()
         session.total_steps(self._step + state.epoch_num * state.batch_num)
         self._steps_before = self._step  # a script may call `train` once for each epoch
+
+    def on_train_epoch_begin(self, run_context: Any) -> None:
+        self._asked_for_data = time.perf_counter()
+
+    def on_train_step_begin(self, run_context: Any) -> None:
+        self._got_data = time.perf_counter()
 
     def on_train_step_end(self, run_context: Any) -> None:
         state = run_context.original_args()
@@ -31,12 +42,18 @@ class Callback(mindspore.train.Callback):
         loss = state.net_outputs
         if isinstance(loss, (tuple, list)):
             loss = loss[0]
-        session.report(self._step, **({"loss": loss.asnumpy().mean()} if hasattr(loss, "asnumpy") else {}))
+        values = {"loss": loss.asnumpy().mean()} if hasattr(loss, "asnumpy") else {}
+        # A sunk data set is read inside the step. The exchange with the peers always is, which is why
+        # there is no compute_cost.
+        if not state.dataset_sink_mode:
+            values["reader_cost"] = self._got_data - self._asked_for_data
+        session.report(self._step, **values)
         if session.should_stop():
             with checkpoints.checkpoint(self._step) as folder:
                 if session.keeps_checkpoints():
                     mindspore.save_checkpoint(state.train_network, str(folder / "model.ckpt"))
             run_context.request_stop()
+        self._asked_for_data = time.perf_counter()
 
     def on_eval_step_end(self, run_context: Any) -> None:
         session.phase("validating")

@@ -1,19 +1,20 @@
-"""What the commands call to start, submit and resume runs."""
+"""Start, follow and read runs from Python. docs/api.md is the manual.
 
-from ranklaunch.api.clusters import delivered_job, delivered_spec, job_from_mirror, pull, resubmit, submission
-from ranklaunch.api.jobs import Job, check_stores, new_job, resumed_job, spec_to_resume, spec_warnings
+Only the names in `__all__` are public. The submodules also serve the commands, and may change.
+"""
+
+from ranklaunch.api.runs import Run, list_runs, open_run, run, start, write_report
+from ranklaunch.api.specs import Spec
+from ranklaunch.errors import InputError, LaunchError
 
 __all__ = [
-    "Job",
-    "check_stores",
-    "delivered_job",
-    "delivered_spec",
-    "job_from_mirror",
-    "new_job",
-    "pull",
-    "resubmit",
-    "resumed_job",
-    "spec_to_resume",
-    "spec_warnings",
-    "submission",
+    "InputError",
+    "LaunchError",
+    "Run",
+    "Spec",
+    "list_runs",
+    "open_run",
+    "run",
+    "start",
+    "write_report",
 ]

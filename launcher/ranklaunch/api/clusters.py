@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ranklaunch.api import jobs
+from ranklaunch.api.targets import named_target
 from ranklaunch.cluster.connection import Target
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.spec import secrets
@@ -42,7 +43,25 @@ def submission(
     return made
 
 
-def resubmit(run: SubmittedRun, overrides: Sequence[str]) -> None:
+def job_to_resume(
+    run: RunFolder,
+    overrides: Sequence[str],
+    tell: Callable[[str], None],
+    address: str | None,
+    hosts: str | Sequence[str] | None,
+    hosts_python: str | None,
+) -> jobs.Job | None:
+    """None for a run that resumes on its cluster, through `resubmit`."""
+    if isinstance(run, MirroredRun):
+        return _job_from_mirror(run, named_target(address, hosts, hosts_python), overrides, tell)
+    if not isinstance(run, SubmittedRun):
+        return jobs.resumed_job(run, named_target(address, hosts, hosts_python), overrides)
+    if address or hosts or hosts_python:
+        raise InputError("a submitted run resumes on its cluster. To move it, pull it and resume the copy.")
+    return None
+
+
+def resubmit(run: RunFolder, overrides: Sequence[str]) -> None:
     if isinstance(run, RayRun):
         run.resubmit(overrides)
         return
@@ -79,7 +98,7 @@ def pull(run: SubmittedRun, folder: Path) -> RunFolder:
     return copy
 
 
-def job_from_mirror(
+def _job_from_mirror(
     run: MirroredRun, target: Target | None, overrides: Sequence[str], tell: Callable[[str], None]
 ) -> jobs.Job:
     first = run.status()

@@ -15,7 +15,7 @@ from ranklaunch.cluster.connection import Target
 from ranklaunch.driver import tables
 from ranklaunch.driver.detached import start_detached
 from ranklaunch.driver.loop import drive
-from ranklaunch.errors import InputError
+from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.node.files import unpack
 from ranklaunch.plan import placement, platform
 from ranklaunch.spec import recipes, rules, secrets
@@ -39,7 +39,7 @@ class Job:
     warnings: Sequence[str]
 
     def run(self) -> dict[str, Any]:
-        """Drive it in this process, and return its last status."""
+        """Drive it in this process, taking over its signals and environment. Returns the last status."""
         self._record_warnings()
         try:
             last = drive(self.spec, self.writer, self.target)
@@ -48,16 +48,24 @@ class Job:
             self.writer.close()
 
     def detach(self) -> None:
-        self._record_warnings()
-        start_detached(self.spec, self.writer, self.target)
-        self.writer.close()
+        try:
+            self._record_warnings()
+            start_detached(self.spec, self.writer, self.target)
+        except OSError as error:
+            raise LaunchError(
+                f"cannot start a driver for {self.writer.run.path}: {error.strerror}. "
+                "Mend that, then use `launch resume`."
+            ) from None
+        finally:
+            self.writer.close()  # or the run would look live for as long as this process is
 
     def _record_warnings(self) -> None:
         for warning in self.warnings:
             self.writer.add_event("warning", text=warning)
 
 
-def new_job(spec: JobSpec, target: Target, overrides: Sequence[str] = (), folder: Path | None = None) -> Job:
+def new_job(spec: JobSpec, target: Target | None, overrides: Sequence[str], folder: Path | None) -> Job:
+    target = target or Target()
     _check_before_start(spec, target)
     check_stores(spec)
     shown = secrets.overrides_without_secrets(list(overrides), spec)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
+from ranklaunch.api.runs import whole_checkpoint
 from ranklaunch.cli import options
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.store.checkpoints import WEIGHT_SUFFIXES, Checkpoint
-from ranklaunch.store.run import RunFolder
 from ranklaunch.submit.handles import open_run
 
 
@@ -20,27 +20,10 @@ from ranklaunch.submit.handles import open_run
 )
 def command(reference: str | None, best: bool, output: Path | None) -> None:
     """Print the folder of the newest whole checkpoint, or copy it out."""
-    checkpoint = _choose(open_run(reference, ["checkpoints"]), best)
+    checkpoint = whole_checkpoint(open_run(reference, ["checkpoints"]), best, options.remark)
     if output:
         _copy(checkpoint, output)
     click.echo(output.absolute() if output else checkpoint.path)
-
-
-def _choose(run: RunFolder, best: bool) -> Checkpoint:
-    best_step = run.status()["best_step"]
-    if best and best_step is None:
-        raise LaunchError(
-            "no checkpoint has a score. Name a metric that the job reports in checkpoints.best."
-        )
-    for step in [best_step] if best else reversed(run.checkpoints.steps()):
-        if isinstance(found := run.checkpoints.examine(step), Checkpoint):
-            return found
-        options.remark(f"warning: the checkpoint of step {step} is damaged ({found})")
-    if best:
-        raise LaunchError("the best checkpoint is not whole. Leave out --best for the newest that is.")
-    raise LaunchError(
-        "the run has no whole checkpoint. Scripts hand them in with job.checkpoint or checkpoints.watch."
-    )
 
 
 def _copy(checkpoint: Checkpoint, output: Path) -> None:

@@ -18,6 +18,7 @@ from ranklaunch.views.terminal import harmless
 @options.target_options
 def command(spec_file: Path | None, overrides: list[str], **where: Any) -> None:
     """Check each node, and run a small all-reduce."""
+    from ranklaunch.api.targets import named_target
     from ranklaunch.cluster.connection import Target
     from ranklaunch.driver.doctor import examine
     from ranklaunch.spec.loading import load_spec
@@ -25,7 +26,7 @@ def command(spec_file: Path | None, overrides: list[str], **where: Any) -> None:
     if overrides and not spec_file:
         raise click.UsageError("--set changes a spec. Name one.")
     spec = load_spec(spec_file, overrides) if spec_file else None
-    findings = examine(spec, options.named_target(**where) or Target(), options.remark)
+    findings = examine(spec, named_target(**where) or Target(), options.remark)
     for place in dict.fromkeys(finding.place for finding in findings):
         click.echo(place)
         for finding in (finding for finding in findings if finding.place == place):

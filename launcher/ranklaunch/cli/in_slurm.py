@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from ranklaunch import api
+from ranklaunch.api import jobs
 from ranklaunch.cli.run import show_and_run
 from ranklaunch.cluster.connection import Target
 from ranklaunch.errors import LaunchError
@@ -28,7 +28,7 @@ def main(folder: Path) -> int:
         run.is_live() and time.monotonic() < deadline
     ):  # a driver that died with its node looks live for a while
         time.sleep(1)
-    job = api.resumed_job(run, _allocation())
+    job = jobs.resumed_job(run, _allocation())
     status = show_and_run(job)
     was_warned = status["state"] == "stopped" and status["preempted"]
     if was_warned and not submitted.remembered().get("stop_requested"):

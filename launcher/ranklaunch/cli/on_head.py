@@ -49,9 +49,9 @@ def main(package: str) -> None:
 def _answer(question: dict[str, Any], package: Path) -> tuple[dict[str, Any], bytes]:
     if question["about"] == "readiness":
         _check_dependencies()
-        from ranklaunch import api
+        from ranklaunch.api import clusters, jobs
 
-        api.check_stores(api.delivered_spec(package))
+        jobs.check_stores(clusters.delivered_spec(package))
         return {}, b""
     run = RunFolder(runs_root() / Path(question["id"]).name)
     if question["about"] == "files":
@@ -60,23 +60,23 @@ def _answer(question: dict[str, Any], package: Path) -> tuple[dict[str, Any], by
         return {"name": run.request(question["kind"]) if run.is_run() else None}, b""
     if not run.is_run():
         raise InputError("the job never started, so there is nothing to resume. Submit it again.")
-    from ranklaunch import api
+    from ranklaunch.api.jobs import spec_to_resume
 
-    return {"stop_seconds": api.spec_to_resume(run, question["overrides"]).timeouts.stop}, b""
+    return {"stop_seconds": spec_to_resume(run, question["overrides"]).timeouts.stop}, b""
 
 
 def _drive(action: str, question: dict[str, Any], package: Path) -> None:
     _check_dependencies()
-    from ranklaunch import api
+    from ranklaunch.api import clusters, jobs
     from ranklaunch.cli.run import start
     from ranklaunch.cluster.connection import Target
 
     target = Target(os.environ["RAY_ADDRESS"], nodes_may_come=action == "run-when-nodes-come")
     _keep_the_package_to_ourselves(package)
     if action == "resume":
-        job = api.resumed_job(RunFolder(runs_root() / question["id"]), target, question["overrides"])
+        job = jobs.resumed_job(RunFolder(runs_root() / question["id"]), target, question["overrides"])
     else:
-        job = api.delivered_job(package, target)
+        job = clusters.delivered_job(package, target)
     start(job, detach=False)
 
 

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
-
-if TYPE_CHECKING:
-    from ranklaunch.cluster.connection import Target
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,25 +30,6 @@ def target_options(command: F) -> F:
     ):
         command = click.option(name, metavar=metavar, help=text)(command)
     return command
-
-
-def named_target(address: str | None, hosts: str | None, hosts_python: str | None) -> Target | None:
-    """None if neither the options nor the environment name one."""
-    from ranklaunch.cluster.connection import Target
-
-    if address and hosts is not None:
-        raise click.UsageError("give either --address or --hosts, not both.")
-    if hosts is not None:
-        names = [name.strip() for name in hosts.split(",")]
-        if len(set(names)) < len(names) or not all(names) or any(name.startswith("-") for name in names):
-            raise click.UsageError(
-                "--hosts takes distinct host names with commas between them, as in a,user@b."
-            )
-        return Target(hosts=names, hosts_python=hosts_python)
-    if hosts_python:
-        raise click.UsageError("--hosts-python is for the machines in --hosts. Name them, or leave it out.")
-    address = address or os.environ.get("RAY_ADDRESS")
-    return Target(None if address == "local" else address) if address else None
 
 
 def remark(text: str) -> None:

@@ -13,9 +13,9 @@ from ranklaunch.submit.handles import SubmittedRun, open_run
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def command(reference: str, folder: Path) -> None:
     """Copy a submitted or mirrored run's folder into DIR, which must be new or empty."""
-    from ranklaunch import api
+    from ranklaunch.api import clusters
 
     run = open_run(reference)
     if not isinstance(run, SubmittedRun):
         raise InputError(f"that run is already here, in {run.path}. `pull` takes a handle or a mirror's URL.")
-    click.echo(api.pull(run, folder).path)
+    click.echo(clusters.pull(run, folder).path)

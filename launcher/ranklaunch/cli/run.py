@@ -11,7 +11,7 @@ import click
 from ranklaunch.cli import options
 
 if TYPE_CHECKING:
-    from ranklaunch.api import Job
+    from ranklaunch.api.jobs import Job
 
 
 @click.command("run")
@@ -27,20 +27,21 @@ def command(
     spec_file: Path, overrides: list[str], run_dir: Path | None, detach: bool, dry_run: bool, **where: Any
 ) -> None:
     """Run the job that a spec file describes."""
-    from ranklaunch import api
+    from ranklaunch.api import jobs
+    from ranklaunch.api.targets import named_target
     from ranklaunch.cluster.connection import Target
     from ranklaunch.driver.preview import preview
     from ranklaunch.spec.loading import load_spec
     from ranklaunch.views.plan import plan_text
 
     spec = load_spec(spec_file, overrides)
-    target = options.named_target(**where) or Target()
+    target = named_target(**where) or Target()
     if dry_run:
-        for warning in api.spec_warnings(spec):
+        for warning in jobs.spec_warnings(spec):
             options.remark(warning)
         click.echo(plan_text(spec, preview(spec, target, options.remark)))
     else:
-        start(api.new_job(spec, target, overrides, run_dir), detach)
+        start(jobs.new_job(spec, target, overrides, run_dir), detach)
 
 
 def start(job: Job, detach: bool) -> None:
@@ -54,11 +55,11 @@ def start(job: Job, detach: bool) -> None:
 
 
 def show_and_run(job: Job) -> dict[str, Any]:
-    from ranklaunch.views import console
+    from ranklaunch.views import console, screen
 
     run = job.writer.run
-    console.write(console.STDERR, f"launch: run {run.record()['id']} in {run.path}")
+    screen.write(screen.STDERR, f"launch: run {run.record()['id']} in {run.path}")
     with console.Console(run):
         status = job.run()
-    console.show_outcome(status, console.STDOUT)
+    console.show_outcome(status, screen.STDOUT)
     return status

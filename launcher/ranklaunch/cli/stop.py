@@ -2,10 +2,10 @@
 
 import contextlib
 import sys
-import time
 
 import click
 
+from ranklaunch import api
 from ranklaunch.cli import options
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.store.run import LIVE_STATES, RunFolder
@@ -13,26 +13,15 @@ from ranklaunch.store.runs import all_runs
 from ranklaunch.submit.handles import listed_status, open_run, with_handle
 from ranklaunch.views import summary
 
-_ANSWER_SECONDS = 60
-
 
 @click.command("stop")
 @options.run_argument
 def command(reference: str | None) -> None:
     """Stop a run cleanly, and wait until it has ended."""
     run = open_run(reference) if reference else _the_live_run()
-    if run.is_live():
-        request = run.requests / run.request("stop")
-        deadline = time.monotonic() + _ANSWER_SECONDS
-        while run.is_live() or (run.is_run() and run.has_driver()):
-            if time.monotonic() > deadline and request.exists():
-                raise LaunchError(
-                    f"the driver has not taken the request in {_ANSWER_SECONDS} s. Is it suspended?"
-                )
-            time.sleep(0.1)
-    else:
+    if not run.is_live():
         options.remark("the run had already ended")
-    click.echo(summary.closing(run.status()))
+    click.echo(summary.closing(api.Run(run).stop()))
 
 
 def _the_live_run() -> RunFolder:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,15 +25,15 @@ if TYPE_CHECKING:
 @click.option("--dry-run", is_flag=True, help="Print the request, script or manifest, and send nothing.")
 def command(spec_file: Path, to: str, overrides: list[str], wait: bool, dry_run: bool) -> None:
     """Hand a job to a cluster, and print its handle."""
-    from ranklaunch import api
+    from ranklaunch.api import clusters, jobs
     from ranklaunch.spec.loading import load_spec
 
     if wait and dry_run:
         raise click.UsageError("give either --wait or --dry-run, not both.")
     spec = load_spec(spec_file, overrides)
-    for warning in api.spec_warnings(spec):
+    for warning in jobs.spec_warnings(spec):
         options.remark(warning)
-    submission = api.submission(spec, to, overrides, checks_stores=not dry_run)
+    submission = clusters.submission(spec, to, overrides, checks_stores=not dry_run)
     if dry_run:
         click.echo(submission.request())
         return
@@ -51,14 +50,13 @@ def command(spec_file: Path, to: str, overrides: list[str], wait: bool, dry_run:
 
 def follow(run: SubmittedRun, begin: Callable[[], None] | None = None) -> None:
     """Show the run as if it were in the foreground, all on stderr, and exit with its code."""
-    from ranklaunch.store.run import LIVE_STATES
     from ranklaunch.views import console
+    from ranklaunch.views.screen import STDERR
 
     run.wanted = ("events.jsonl", "logs")
-    with console.Console(run, rank_output=console.STDERR, from_its_beginning=begin is None):
+    with console.Console(run, rank_output=STDERR, from_its_beginning=begin is None) as shown:
         if begin:
             begin()
-        while (status := run.status())["state"] in LIVE_STATES:
-            time.sleep(0.5)
-    console.show_outcome(status, console.STDERR)
+        status = shown.until_ended()
+    console.show_outcome(status, STDERR)
     sys.exit(1 if status["exit_code"] is None else status["exit_code"])

@@ -18,6 +18,7 @@ from ranklaunch.control.known_errors import DISK_ADVICE, Blame
 from ranklaunch.driver.collector import Collector, restore_folder
 from ranklaunch.driver.orders import Orders
 from ranklaunch.driver.recorder import Recorder
+from ranklaunch.driver.sampling import sample_usage
 from ranklaunch.driver.site import Site
 from ranklaunch.errors import LaunchError
 from ranklaunch.plan import environment
@@ -43,6 +44,7 @@ class Attempt:
         self._collector = Collector(spec, number, recorder)
         self._orders: Orders | None = None  # set once processes are being started
         self._starting: asyncio.Future[None] | None = None
+        self._sampling: asyncio.Future[None] | None = None
         self._transfers: set[asyncio.Future[None]] = set()
         self._watch_matched: list[bool] = []
         self._notes: set[str] = set()
@@ -94,6 +96,8 @@ class Attempt:
         if self._starting and not self._orders:
             self._starting.cancel()
         await self._until_started()
+        if self._sampling:
+            self._sampling.cancel()
         await every(map(site.links.end_attempt, site.members))
         while self._transfers:
             await asyncio.wait(self._transfers)
@@ -212,6 +216,7 @@ class Attempt:
             orders = self._orders = Orders(spec, site, setting, self._recorder, from_step)
             supervisors = [site.facts[member]["pid"] for member in site.members]
             self._recorder.attempt_started(self.number, plan, supervisors, from_step)
+            self._sampling = self._spawn(sample_usage(site, self._recorder))
             self._post(ev.Started(self.number, len(plan.ranks), from_step))
             if environment.needs_scheduler(spec, plan):
                 await site.members[0].call("start", orders.scheduler())

@@ -6,6 +6,7 @@ import dataclasses
 import json
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from ranklaunch.cluster.connection import Target
@@ -33,6 +34,7 @@ def start_detached(spec: JobSpec, writer: RunWriter, target: Target) -> None:
             pass_fds=[writer.lock],
             start_new_session=True,
         )
+    threading.Thread(target=driver.wait, daemon=True).start()  # a notebook must not gather zombies
     assert driver.stdin is not None
     with driver.stdin:
         driver.stdin.write(json.dumps(order).encode())

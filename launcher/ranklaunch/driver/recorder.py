@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import errno
 import importlib.metadata
 import time
@@ -14,18 +15,23 @@ from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Cause, Failure
 from ranklaunch.control.goodput import Goodput
 from ranklaunch.control.known_errors import DISK_ADVICE
+from ranklaunch.control.pace import Pace, Trend
 from ranklaunch.control.phases import GangPhase
 from ranklaunch.control.retention import Scores, best_step
+from ranklaunch.control.stragglers import Straggler, StragglerWatch
 from ranklaunch.plan.binding import Plan
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.spec.secrets import Secrets
 from ranklaunch.store.durable import replace_file
 from ranklaunch.store.logs import Source
 from ranklaunch.store.writer import RunWriter, json_number
+from ranklaunch.text import rank_ranges
 
 _HEARTBEAT_SECONDS = 5.0
 _RANK_ROWS_A_SECOND = 2000  # so that a large gang's status is written less often
-_FINISHED = ("waiting", "exited", "failed", "killed")
+_GONE = ("exited", "failed", "killed")
+_FINISHED = ("waiting", *_GONE)
+_NO_USAGE = dict.fromkeys(("cpu_percent", "memory_bytes", "card_percent", "card_memory_bytes"))
 
 
 class Recorder:
@@ -44,7 +50,9 @@ class Recorder:
         self._changed, self._written = True, 0.0
         self._cannot_write = False
         self._phase = GangPhase()
-        self.update(versions=_own_versions(), stragglers=[], phase=None)
+        self._pace, self._stragglers = Pace(), StragglerWatch()
+        self._loss = Trend(self.status.get("loss_trend", ()))
+        self.update(versions=_own_versions(), phase=None)
 
     def tell(self, text: str) -> None:
         self.event("note", text=text)
@@ -69,11 +77,15 @@ class Recorder:
         self._record_phase()
 
     def rank_entered(self, rank: int, phase: str) -> None:
-        self.update_rank(rank, phase=phase)
+        self.update_rank(rank, phase=phase, **(_NO_USAGE if phase in _GONE else {}))
         self._phase.entered(rank, phase)
         if phase in _FINISHED and all(row["phase"] in _FINISHED for row in self.status["ranks"]):
             self._phase.end()
         self._record_phase()
+
+    def rank_uses(self, rank: int, usage: Mapping[str, float | None]) -> None:
+        if self.status["ranks"][rank]["phase"] not in _GONE:
+            self.update_rank(rank, **usage)
 
     def attempt_ending(self) -> None:
         self._phase.end()
@@ -85,10 +97,14 @@ class Recorder:
         rows = [
             {"rank": rank.rank, "host": plan.nodes[rank.node].host, "device": rank.card, "pid": None}
             | {"phase": "starting", "step": None, "supervisor_pid": supervisors[rank.rank]}
+            | _NO_USAGE
             for rank in plan.ranks
         ]
         self.update(state="running", device=plan.device, ranks=rows, scheduler={"pid": None}, step=from_step)
         self._latest.clear()
+        self._pace = Pace()
+        self._stragglers.begin_attempt(len(rows))
+        self._loss.go_back_to(-1 if from_step is None else from_step)
         self.scores.restarting(-1 if from_step is None else from_step)
         self.event("attempt", attempt=attempt, ranks=len(rows), from_step=from_step)
         if table := plan.table:
@@ -101,6 +117,11 @@ class Recorder:
         for when, step, values in points:
             self._goodput.stepped(step, when)
             self.scores.observe(rank, step, values)
+            self._pace.observe(rank, step, when, values)
+            if "loss" in values:
+                self._loss.add(step, values["loss"])
+            if named := self._stragglers.observe(rank, step, when, values):
+                self._warn_of(named)
             for name, value in values.items():
                 if name not in self._latest or step > self._latest[name][0]:
                     self._latest[name] = step, {}
@@ -170,6 +191,11 @@ class Recorder:
             "disk_full" if is_full else "storage", message, time.time(), retry=False, advice=advice
         )
 
+    def _warn_of(self, stragglers: Sequence[Straggler]) -> None:
+        worst, others = stragglers[0], rank_ranges(found.rank for found in stragglers[1:])
+        host = self.status["ranks"][worst.rank]["host"]
+        self.warn(f"on {host}, {worst.text}" + (f". Also slow: rank {others}" if others else ""))
+
     def _record_phase(self) -> None:
         if self._phase.name != self.status["phase"]:
             self.update(phase=self._phase.name)
@@ -179,6 +205,15 @@ class Recorder:
         means = {name: sum(values.values()) / len(values) for name, (_, values) in self._latest.items()}
         self.status["metrics"] |= {name: json_number(mean) for name, mean in means.items()}
         self.status.update(goodput=self._goodput.summary(), furthest_step=self._goodput.furthest_step)
+        rows = self.status["ranks"]
+        for row in rows:
+            row.update(self._pace.of_rank(row["rank"]))
+        stragglers = sorted(self._stragglers.named.values(), key=lambda found: -found.lost_seconds)
+        self.status.update(
+            pace=self._pace.of_gang(self.status["total_steps"], len(rows)),
+            loss_trend=self._loss.points(),
+            stragglers=[dataclasses.asdict(found) | {"text": found.text} for found in stragglers],
+        )
         return self.status
 
     def _describe(self, cause: Cause) -> dict[str, Any]:

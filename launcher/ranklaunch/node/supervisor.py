@@ -18,6 +18,7 @@ from ranklaunch.node.input_cache import CacheEntry
 from ranklaunch.node.process import run_to_end
 from ranklaunch.node.spool import Spool
 from ranklaunch.node.supervision import Supervision
+from ranklaunch.node.usage import ProcessMeter
 from ranklaunch.node.watch import CheckpointWatch
 
 POLL_SECONDS = 1.0
@@ -33,6 +34,8 @@ class Supervisor:
         self._claims = Claims()
         self._running: dict[int, Supervision] = {}  # by rank; the scheduler has one too
         self._private_folder = files.PrivateFolder()
+        self._process_meter = ProcessMeter()
+        self._card_meter: cards.CardMeter | None = None
         self._last_poll = time.monotonic()
         self._lease: asyncio.Future[None] | None = None
         read_end, self._janitor = os.pipe()
@@ -77,6 +80,13 @@ class Supervisor:
         self, hccn_conf: str, physical_ids: list[int], env: dict[str, str]
     ) -> dict[int, str]:
         return await asyncio.to_thread(cards.card_addresses, hccn_conf, physical_ids, env)
+
+    async def process_usage(self, pids: list[int]) -> dict[int, dict[str, float | None]]:
+        return await asyncio.to_thread(self._process_meter.read, pids)
+
+    async def card_usage(self, device: str, env: dict[str, str]) -> dict[int, dict[str, int | None]]:
+        self._card_meter = self._card_meter or cards.CardMeter(device, env)
+        return await asyncio.to_thread(self._card_meter.read)
 
     async def claim_cards(self, device: str, ids: list[str]) -> dict[str, str]:
         return self._claims.take_cards(device, ids)

@@ -3,35 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
-import os
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from ranklaunch.errors import LaunchError
-from ranklaunch.store.run import RunFolder
+from ranklaunch.store.run import LIVE_STATES, RunFolder
 from ranklaunch.text import rank_ranges
 from ranklaunch.views import summary
 from ranklaunch.views.folding import Folder
 from ranklaunch.views.logs import LogReader, Selection
-from ranklaunch.views.terminal import displayed_lines, harmless
+from ranklaunch.views.screen import STDERR, STDOUT, Screen, can_hold_a_panel, write
+from ranklaunch.views.terminal import displayed_lines
 
 _REFRESH_SECONDS = 0.25
+_PANEL_SECONDS = 0.9  # about once for each tick of its clock
+_POLL_SECONDS = 0.5
 _PROGRESS_SECONDS = 5.0
 _BAR_SECONDS = 30.0
 _LINES_PER_REFRESH = 2000
+_EARLIER_REMARKS = 10
 _START_UP = {"connecting": "ranks are connecting", "preparing": "ranks are connected; building and compiling"}
-STDOUT, STDERR = 1, 2
-
-
-def write(descriptor: int, text: str) -> None:
-    """A closed terminal or pipe must not end the job."""
-    data = f"{harmless(text)}\n".encode(errors="backslashreplace")
-    with contextlib.suppress(OSError):
-        while data:
-            data = data[os.write(descriptor, data) :]
 
 
 def show_outcome(status: dict[str, Any], descriptor: int) -> None:
@@ -41,12 +37,21 @@ def show_outcome(status: dict[str, Any], descriptor: int) -> None:
 
 
 class Console:
-    def __init__(self, run: RunFolder, rank_output: int = STDOUT, from_its_beginning: bool = False) -> None:
-        self._run, self._rank_output = run, rank_output
+    """The launcher's remarks, the ranks' output, and the live view or else lines of progress."""
+
+    def __init__(
+        self,
+        run: RunFolder,
+        rank_output: int = STDOUT,
+        from_its_beginning: bool = False,
+        remarks: int = STDERR,
+    ) -> None:
+        self._run, self._rank_output, self._remarks = run, rank_output, remarks
         self._events = run.events()
+        self._checkpoint: dict[str, Any] | None = None
         earlier_attempts = 0
         if not from_its_beginning:
-            deque(self._events, maxlen=0)  # those of an earlier driver
+            deque(self._new_events(), maxlen=0)  # those of an earlier driver
             earlier_attempts = run.stored_status()["attempts"]
         self._logs = LogReader(run, Selection(first_attempt=earlier_attempts + 1))
         self._folder = Folder()
@@ -55,31 +60,84 @@ class Console:
         self._shown_step: tuple[int, int | None] | None = None
         self._progress_at = -math.inf
         self._bars_at = time.monotonic()
+        self._polled: dict[str, Any] | None = None
+        self._lines: list[tuple[int, str]] = []  # yet to be written, each with its descriptor
+        self._is_read = True
+        self._screen = Screen(remarks) if can_hold_a_panel(rank_output, remarks) else None
+        self._panel: list[str] = []
+        self._panel_of: object = None
+        self._panel_at = -math.inf
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
 
     def __enter__(self) -> Console:
+        if self._screen:
+            self._screen.__enter__()
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._thread.join()
+        if self._screen:
+            self._screen.__exit__()
         if self._folder.hidden:
             self._remark(
                 f"{self._folder.hidden} lines of framework noise were folded; `launch logs` has them"
             )
+            self._write_lines()
+
+    def until_ended(self) -> dict[str, Any]:
+        """For a run that another process drives. Returns its last status, unless it gives up first."""
+        while True:
+            status = self._polled = self._run.status()
+            if status["state"] not in LIVE_STATES or self._gives_up():
+                return status
+            time.sleep(_POLL_SECONDS)
+
+    def _gives_up(self) -> bool:
+        return False  # its caller owes somebody the job's exit code
 
     def _follow(self) -> None:
         last = False
         while not last:
             last = self._done.wait(_REFRESH_SECONDS)
             with contextlib.suppress(OSError, LaunchError):  # the driver reports trouble with the folder
-                status = self._run.stored_status()
+                status = self._polled or {"id": self._run.record()["id"]} | self._run.stored_status()
                 self._show_logs(len(status["ranks"]), last)
-                for event in self._events:
+                for event in self._new_events():
                     self._show_event(event)
-                self._show_progress(status, last)
+                self._update_panel(status, last)
+                if not self._panel:
+                    self._show_progress(status, last)
+            self._write_lines()
+
+    def _new_events(self) -> Iterator[dict[str, Any]]:
+        for event in self._events:
+            if event["kind"] == "checkpoint":
+                self._checkpoint = event
+            yield event
+
+    def _update_panel(self, status: dict[str, Any], last: bool) -> None:
+        size = self._screen.size() if self._screen else None
+        shape, now = (size, status["state"], status.get("phase")), time.monotonic()
+        if size is None:
+            self._panel = []
+        elif last or shape != self._panel_of or now - self._panel_at >= _PANEL_SECONDS:
+            from ranklaunch.views.panel import panel  # it needs rich
+
+            until = time.time() if status["state"] in LIVE_STATES else status["heartbeat"]
+            self._panel, self._panel_at = panel(status, self._checkpoint, until - self._began, size), now
+        self._panel_of = shape
+
+    def _write_lines(self) -> None:
+        lines, self._lines = self._lines, []
+        if self._screen:
+            panel = [] if self._done.is_set() else self._panel
+            self._is_read = self._screen.draw([text for _, text in lines], panel)
+            return
+        for descriptor, group in itertools.groupby(lines, key=lambda line: line[0]):
+            self._is_read = write(descriptor, "\n".join(text for _, text in group))
 
     def _show_logs(self, world_size: int, last: bool) -> None:
         now, room, skipped = time.monotonic(), _LINES_PER_REFRESH, 0
@@ -95,7 +153,7 @@ class Console:
                 if b"\r" in data:
                     self._folder.add(source.rank, displayed_lines(data)[0], now)
         if lines := self._folder.due(math.inf if last or skipped else now, world_size):
-            write(self._rank_output, "\n".join(lines))
+            self._lines.append((self._rank_output, "\n".join(lines)))
         if skipped:
             self._remark(f"{skipped:,} more lines came too fast to show; `launch logs` has them")
 
@@ -130,4 +188,26 @@ class Console:
             self._remark(summary.progress(status))
 
     def _remark(self, text: str, when: float | None = None) -> None:
-        write(STDERR, f"[launch {summary.clock((when or time.time()) - self._began)}] {text}")
+        stamp = summary.clock((when or time.time()) - self._began)
+        self._lines.append((self._remarks, f"[launch {stamp}] {text}"))
+
+
+class Watcher(Console):
+    """Joins a run at any time, on stdout. It leaves the ranks' output to `launch logs`."""
+
+    def __init__(self, run: RunFolder) -> None:
+        super().__init__(run, STDOUT, from_its_beginning=True, remarks=STDOUT)
+        self._polled = run.status()
+        self._began = self._polled["created"]
+        self._logs = LogReader(run, Selection(ranks=()))
+        for event in self._new_events():
+            self._show_event(event)
+        del self._lines[:-_EARLIER_REMARKS]
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
+        if self._screen and self._polled and self._polled["state"] not in LIVE_STATES:
+            self._screen.draw([], self._panel, for_good=True)
+
+    def _gives_up(self) -> bool:
+        return not self._is_read

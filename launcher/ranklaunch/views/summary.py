@@ -7,16 +7,19 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ranklaunch.control.pace import COMPUTE, DATA, SAMPLES, STEP
 from ranklaunch.text import rank_ranges
-from ranklaunch.views.terminal import harmless
+from ranklaunch.views.terminal import harmless, one_line
 
 Status = Mapping[str, Any]
 _LAST_LINES_SHOWN = 10
 _METRICS_SHOWN = 6
+_STRAGGLERS_SHOWN = 3
+TIMINGS = (SAMPLES, STEP, DATA, COMPUTE)
 
 
 def table(rows: Iterable[Sequence[object]]) -> str:
-    cells = [["-" if cell is None else " ".join(harmless(str(cell)).split()) for cell in row] for row in rows]
+    cells = [["-" if cell is None else one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
@@ -32,10 +35,27 @@ def number(value: float | str) -> str:
 
 def progress(status: Status) -> str:
     total = f"/{status['total_steps']}" if status["total_steps"] else ""
-    shown = _by_interest(status["metrics"])[:_METRICS_SHOWN]
-    return "  ".join(
-        [f"step {status['step']}{total}", *(f"{name} {number(status['metrics'][name])}" for name in shown)]
+    metrics = status["metrics"]
+    names = sorted(by_interest(metrics), key=lambda name: name != "loss")[:_METRICS_SHOWN]
+    shown = (f"{one_line(name)} {number(metrics[name])}" for name in names)
+    return "  ".join(filter(None, [f"step {status['step']}{total}", eta(status), *shown]))
+
+
+def eta(status: Status) -> str:
+    """Empty unless the run is on its way to a known last step."""
+    seconds = status.get("pace", {}).get("eta_seconds")
+    is_under_way = status["state"] == "running" and status.get("phase") in (
+        "training",
+        "validating",
+        "saving",
     )
+    return f"ETA {clock(seconds)}" if seconds and is_under_way else ""
+
+
+def throughput(status: Status) -> str:
+    steps, samples = (status["pace"][f"{unit}_per_second"] for unit in ("steps", "samples"))
+    rates = [(steps, "steps/s") if steps >= 1 else (1 / steps, "s/step"), (samples, "samples/s")]
+    return "  ".join(f"{rate:,.{0 if rate >= 100 else 1}f} {unit}" for rate, unit in rates if rate)
 
 
 def closing(status: Status) -> str:
@@ -47,6 +67,10 @@ def closing(status: Status) -> str:
         rows.append(("reached", progress(status)))
     if len(status["ranks"]) > 1 and status["replicas"] != "unchecked":
         rows.append(("replicas", status["replicas"]))
+    stragglers = status.get("stragglers", [])
+    rows += [("straggler", found["text"]) for found in stragglers[:_STRAGGLERS_SHOWN]]
+    if others := rank_ranges(found["rank"] for found in stragglers[_STRAGGLERS_SHOWN:]):
+        rows.append(("also slow", f"rank {others}"))
     rows.append(("run folder", status["path"]))
     rows += [(label, status[label]) for label in ("handle", "mirror") if status.get(label)]
     paths = {checkpoint["step"]: checkpoint["path"] for checkpoint in status["checkpoints"]}
@@ -101,7 +125,7 @@ def cause_text(cause: Mapping[str, Any]) -> str:
 
 def listing(statuses: Sequence[Status]) -> str:
     def row(status: Status) -> list[object]:
-        final = [f"{name} {number(status['metrics'][name])}" for name in _by_interest(status["metrics"])[:1]]
+        final = [f"{name} {number(status['metrics'][name])}" for name in by_interest(status["metrics"])[:1]]
         created = time.strftime("%Y-%m-%d %H:%M", time.localtime(status["created"]))
         return [
             status["id"],
@@ -130,5 +154,12 @@ def stacks_text(stacks: Sequence[Mapping[str, Any]]) -> str:
     return harmless("\n\n".join(parts))
 
 
-def _by_interest(metrics: Mapping[str, object]) -> list[str]:
-    return sorted(metrics, key=lambda name: (not name.startswith("val/"), name != "loss", name))
+def by_interest(metrics: Mapping[str, object]) -> list[str]:
+    """Validation, the losses, whatever else there is, and last the timings."""
+
+    def place(name: str) -> tuple[object, ...]:
+        is_a_loss = "loss" in name.lower() and name != "loss_scale"
+        timing = TIMINGS.index(name) if name in TIMINGS else -1
+        return timing, not name.startswith("val/"), name != "loss", not is_a_loss, name
+
+    return sorted(metrics, key=place)

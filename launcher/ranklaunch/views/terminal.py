@@ -18,6 +18,10 @@ def harmless(text: str) -> str:
     return _CONTROL.sub("", text)
 
 
+def one_line(value: object) -> str:
+    return " ".join(harmless(str(value)).split())
+
+
 def displayed_lines(data: bytes) -> list[str]:
     """Of a line that was redrawn, such as a progress bar, only the last state."""
     text = data.decode(errors="backslashreplace").removesuffix("\n")

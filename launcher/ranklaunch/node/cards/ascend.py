@@ -10,10 +10,9 @@ from ranklaunch.node.cards.npu_smi import Chip
 
 def ascend_cards(env: Mapping[str, str]) -> list[Card]:
     """Every mounted card in logical order, whatever the masks in `env` say. Each die of an A3 is a card."""
-    mounted = system.device_files("davinci")
-    chips = _by_physical_id(_list_chips(env), mounted)
+    chips = mounted_chips(env)
     if not chips:
-        return [bare_card(logical, physical) for logical, physical in enumerate(mounted)]
+        return [bare_card(*ids) for ids in enumerate(system.device_files("davinci"))]
 
     order = sorted(chips)
     # Logical ids count the mounted cards from 0, so npu-smi's are trusted only if they do.
@@ -33,6 +32,11 @@ def ascend_cards(env: Mapping[str, str]) -> list[Card]:
 
     with ThreadPoolExecutor(len(order)) as pool:  # so that the time limits do not add up
         return list(pool.map(describe, range(len(order)), order))
+
+
+def mounted_chips(env: Mapping[str, str]) -> dict[int, Chip]:
+    """By physical id."""
+    return _by_physical_id(_list_chips(env), system.device_files("davinci"))
 
 
 def _list_chips(env: Mapping[str, str]) -> list[Chip]:

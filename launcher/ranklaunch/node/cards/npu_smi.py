@@ -18,6 +18,8 @@ class Chip:
     health: str = ""
     bus_id: str = ""
     holders: list[str] = field(default_factory=list)
+    busy_percent: int | None = None
+    used_mib: int | None = None
 
 
 def parse_info(text: str) -> list[Chip]:
@@ -44,7 +46,11 @@ def parse_info(text: str) -> list[Chip]:
             npu, name, health = upper_row
             physical = _number(words[1]) if has_physical and len(words) > 1 else None
             number = int(words[0])
-            chips[npu, number] = Chip(npu, number, name, physical, health=health, bus_id=cells[1])
+            chip = chips[npu, number] = Chip(npu, number, name, physical, health=health, bus_id=cells[1])
+            chip.busy_percent = _number(cells[2].partition(" ")[0])
+            # The last memory is the HBM, on the cards that have one.
+            memories = re.findall(r"([0-9]+) */ *[1-9][0-9]*", cells[2])
+            chip.used_mib = int(memories[-1]) if memories else None
             upper_row = None
     return list(chips.values())
 
