@@ -19,7 +19,7 @@ WINDOW_STEPS, WINDOW_SECONDS = 10, 0.5  # a window has at least both
 WINDOWS_IN_A_ROW = 3  # to be named, and to be cleared again
 LEAST_SLOWDOWN = 0.15  # of the peers' time for the same work
 LEAST_SHARE = 0.05  # of a step
-LEAST_SECONDS = 0.002  # a step; an operating system is no fairer than that
+LEAST_SECONDS = 0.004  # a step; on a busy machine, equal ranks differ by 2 ms for seconds on end
 _OPEN_STEPS = 200
 _REASONS = {"data": DATA, "compute": COMPUTE}
 
