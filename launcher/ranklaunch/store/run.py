@@ -129,7 +129,9 @@ class RunFolder:
         files = self.metrics_file(1).parent.glob("attempt-*.jsonl")
         keys = set(POINT_KEYS)
         for file in sorted(files, key=lambda file: (len(file.name), file.name)):
-            yield from (point for point in JsonLines(file) if point.keys() >= keys)
+            for point in JsonLines(file):
+                if point.keys() >= keys:
+                    yield point
 
     def request(self, kind: str) -> str:
         """Leave a request for the driver, and return its name."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from jinja2.utils import htmlsafe_json_dumps
 
 from ranklaunch.store.logs import SCHEDULER, Block, LogCursor, Source, sources
+from ranklaunch.views.folding import _NOISE
 from ranklaunch.views.logs import LineFilter
 from ranklaunch.views.terminal import displayed_lines
 
@@ -22,6 +23,7 @@ class Line(NamedTuple):
     time: float
     stream: int  # its place in `Excerpt.streams`
     level: int
+    is_noise: bool  # the console folds it away
     text: str
 
 
@@ -57,7 +59,13 @@ class _Stream(LogCursor):
 class _Lines(LineFilter):
     def of(self, blocks: Iterable[Block], stream: int) -> list[Line]:
         return [
-            Line(round(block.time, 3), stream, self._level(block.source, text), _shortened(text))
+            Line(
+                round(block.time, 3),
+                stream,
+                self._level(block.source, text),
+                bool(_NOISE.match(text)),
+                _shortened(text),
+            )
             for block in blocks
             for text in displayed_lines(block.data)
         ]
@@ -91,7 +99,7 @@ def _both_ends(root: Path, source: Source, index: int, size: int, share: int) ->
     if is_read_whole and len(tail) == len(rest):
         return first
     when = (head[-1:] or rest or first)[0].time
-    return [*head, Line(when, index, _GAP, "… the middle of this stream is left out …"), *tail]
+    return [*head, Line(when, index, _GAP, False, "… the middle of this stream is left out …"), *tail]
 
 
 def _fitting(lines: Iterable[Line], room: int) -> list[Line]:

@@ -25,11 +25,11 @@
   // uPlot's axes cope only with moderate numbers, and a diverging loss reaches 1e300. So it is given
   // logarithms, or values divided by a power of ten, and the labels undo that.
   function scaleFor(curves, isLog) {
-    if (isLog) return { to: (value) => (value > 0 ? Math.log10(value) : null), from: (y) => 10 ** y, digits: 4 };
+    if (isLog) return { to: (value) => (value > 0 ? Math.log10(value) : null), from: (y) => 10 ** y, ticks: logTicks };
     const sizes = curves.flatMap((curve) => [...curve.low, ...curve.high]).map(Math.abs);
     const largest = sizes.reduce((a, b) => Math.max(a, b), 0) || 1;
     const unit = 10 ** Math.max(-300, Math.floor(Math.log10(largest)));
-    return { to: (value) => (value === null ? null : value / unit), from: (y) => y * unit, digits: 6 };
+    return { to: (value) => (value === null ? null : value / unit), from: (y) => y * unit, ticks: roundTicks };
   }
 
   function padded(min, max) {
@@ -43,6 +43,13 @@
     const least = (max - min) / 5;
     const gap = [1, 2, 5, 10].map((m) => m * 10 ** Math.floor(Math.log10(least))).find((g) => g >= least);
     return [0, 1, 2, 3, 4, 5].map((i) => (Math.ceil(min / gap) + i) * gap).filter((tick) => tick <= max);
+  }
+
+  function logTicks(min, max) {
+    if (max - min < 1) return roundTicks(10 ** min, 10 ** max).map(Math.log10);
+    if (max - min > 3) return roundTicks(min, max);
+    const decades = [0, 1, 2, 3].map((i) => Math.floor(min) + i);
+    return decades.flatMap((y) => [y, y + Math.log10(3)]).filter((tick) => tick >= min && tick <= max);
   }
 
   function drawMarks(plot, curves) {
@@ -99,7 +106,7 @@
     const scale = scaleFor(curves, figure.querySelector("input").checked);
     const axis = { stroke: () => colour("faint"), font: "11px system-ui, sans-serif", ticks: { show: false } };
     const grid = { stroke: () => colour("rule"), width: 1 };
-    const edge = { width: 0, points: { show: false } };
+    const edge = { width: 0, pxAlign: 0, points: { show: false } };
     const table = uPlot.join(
       curves.map((curve) => [curve.steps, ...[curve.high, curve.low, curve.mean].map((ys) => ys.map(scale.to))]),
     );
@@ -113,6 +120,7 @@
     const mean = (run) => ({
       stroke: () => runColour(run),
       width: 1.5,
+      pxAlign: 0,
       points: { size: 4, space: 24, fill: () => runColour(run), filter: alone },
     });
     const tell = (plot) => {
@@ -136,8 +144,8 @@
           grid,
           size: (_, labels) => 14 + 7 * Math.max(4, ...(labels ?? []).map((label) => label.length)),
           incrs: [1e6], // one that always fits, or uPlot draws no axis
-          splits: (_, axisIndex, min, max) => roundTicks(min, max),
-          values: (_, ys) => ys.map((y) => shown(scale.from(y), scale.digits)),
+          splits: (_, axisIndex, min, max) => scale.ticks(min, max),
+          values: (_, ys) => ys.map((y) => shown(scale.from(y), 7)),
         },
       ],
       series: [{}, ...curves.flatMap((curve) => [{ ...edge }, { ...edge }, mean(curve.run)])],
@@ -170,7 +178,7 @@
     const names = streams.map(([attempt, rank]) => `${rank < 0 ? "scheduler" : `rank ${rank}`} attempt ${attempt}`);
     const widest = Math.max(...names.map((name) => name.length));
 
-    function row([time, stream, level, text]) {
+    function row([time, stream, level, , text]) {
       const clock = new Date((time + data.utc_offset) * 1000).toISOString().slice(11, 19);
       const made = element("p", element("span", `${clock} ${names[stream].padEnd(widest)}`), element("span", text));
       made.dataset.level = level;
@@ -200,8 +208,10 @@
       }
       const [attempt, rank, least] = ["attempt", "rank", "level"].map((name) => field(name).value);
       const chosen = streams.map((s) => [String(s[0]), ""].includes(attempt) && [String(s[1]), ""].includes(rank));
+      const hidesNoise = field("noise").checked;
       const found = lines.filter(
-        ([, stream, level, text]) => chosen[stream] && Math.max(0, level) >= Number(least) && pattern.test(text),
+        ([, stream, level, isNoise, text]) =>
+          chosen[stream] && Math.max(0, level) >= Number(least) && !(isNoise && hidesNoise) && pattern.test(text),
       );
       status.textContent = `${found.length} of ${lines.length} lines`;
       box.replaceChildren();
