@@ -7,32 +7,32 @@ import termios
 from harness import PATIENCE
 from pseudo_terminal import Terminal
 
+EVEN_LOOP = """
+import time
+import ranklaunch_worker as job
 
-def sleepy_job(project, slow_rank):
-    params = {"steps": 48, "batch_size": 1, "reader_threads": 0, "lr": 0.01, "checkpoint_every": 24}
-    params["mode"] = "pynative"  # it starts sooner
-    return project.spec(
-        "sleepy_recipe.py", recipe="sleepy_recipe:Sleepy", params=params, env={"SLOW_RANK": slow_rank}
-    )
+for step in range(1, 49):
+    began = time.perf_counter()
+    time.sleep(0.1)
+    job.report(step, reader_cost=time.perf_counter() - began)
+"""
 
 
-def test_a_rank_whose_data_comes_30_percent_slower_is_named(project):
-    job = project.start(sleepy_job(project, "1"), "--run-dir", "run")
-    live = project.await_status(
-        lambda status: status.get("pace") and status["ranks"][1]["cpu_percent"] is not None
-    )
+def test_a_recipes_slow_reader_is_named_and_its_phases_and_versions_are_recorded(project):
+    params = {"steps": 48, "batch_size": 1, "reader_threads": 0, "checkpoint_every": 24, "mode": "pynative"}
+    spec = project.spec("sleepy_recipe.py", recipe="sleepy_recipe:Sleepy", params=params | {"lr": 0.01})
+    job = project.start(spec, "--run-dir", "run")
+    live = project.await_status(lambda now: now.get("pace") and now["ranks"][1]["cpu_percent"] is not None)
     console = project.finish(job)
-    [found] = project.status("run")["stragglers"]
+    status = project.status("run")
+
+    [found] = status["stragglers"]
     assert (found["rank"], found["reason"]) == (1, "data") and found["lost_seconds"] > 0
     assert console.count("WARNING: on ") == 1 and f"\nstraggler  {found['text']}\n" in console
     row = live["ranks"][1]
     assert row["memory_bytes"] > 100 << 20 and row["step_seconds"] > row["data_seconds"] >= 0.195
+    assert "  ETA " in console
 
-
-def test_an_even_run_names_none_and_records_its_phases_and_versions(project):
-    done = project.launch(sleepy_job(project, "none"), "--run-dir", "run")
-    status = project.status("run")
-    assert status["stragglers"] == [] and "slow" not in done.stderr and "  ETA " in done.stderr
     assert list(status["versions"]) == ["ranklaunch", "Ray", "Python", "MindSpore"]
     assert status["versions"]["Python"] == sys.version.split()[0]
     events = map(json.loads, (project.folder / "run/events.jsonl").read_text().splitlines())
@@ -41,6 +41,14 @@ def test_an_even_run_names_none_and_records_its_phases_and_versions(project):
         *("saving", "training") * 2,
         "ending",
     ]
+
+
+def test_an_even_run_names_none(project):
+    project.write("even.py", EVEN_LOOP)
+    done = project.launch(project.spec(run="python even.py", framework="none"))
+    status = project.status()
+    assert all(row["data_seconds"] >= 0.1 for row in status["ranks"])
+    assert status["stragglers"] == [] and "slow" not in done.stderr
 
 
 def test_a_stuck_terminal_stalls_nothing_and_is_clean_after_a_restart(project):

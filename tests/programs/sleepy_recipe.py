@@ -1,4 +1,4 @@
-"""A user's recipe whose step is mostly the time that its data set sleeps."""
+"""A user's recipe whose step is mostly the time that its data set sleeps: 30% longer on rank 1."""
 
 import os
 import time
@@ -14,7 +14,7 @@ class SleepyData:
         return 64
 
     def sample(self, index, rng):
-        time.sleep(0.15 * (1.3 if os.environ["RANK_ID"] == os.environ["SLOW_RANK"] else 1))
+        time.sleep(0.15 * (1.3 if os.environ["RANK_ID"] == "1" else 1))
         return [np.full(2, index / 64, np.float32)]
 
 
