@@ -3,8 +3,8 @@
 name: centerface_2p
 recipe: centerface
 params:
-  steps: 200
-  batch_size: 8           # on each rank
+  steps: 300
+  batch_size: 16          # on each rank
   width: 0.25
   image_size: 64
   validation_size: 128    # the faces are as large, and there are more of them

@@ -1,11 +1,12 @@
 # CenterFace on WIDER FACE with the model zoo's settings. docs/recipes/centerface.md has the data's layout.
 name: centerface_widerface_8p
 recipe: centerface
-inputs: {data: /data/widerface}
+inputs:
+  data: /data/widerface
+  backbone: /data/mobilenet_v2.ckpt   # the zoo's ImageNet weights, from which the published runs start
 params:
   data: "${inputs.data}"
-  # The published runs start from MobileNetV2's ImageNet weights. Name that file here:
-  # pretrained: /data/mobilenet_v2.ckpt
+  pretrained: "${inputs.backbone}"
   epochs: 140
   batch_size: 8           # on each rank
   optimizer: adam

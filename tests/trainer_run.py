@@ -44,11 +44,14 @@ class Run:
             )
             patch.setattr(job, "checkpoint", self.checkpoint)
             patch.setattr(job, "latest_checkpoint", lambda: self.resume)
-            patch.setattr(job, "should_stop", lambda: self.steps("loss")[-1] == self.stop_at)
+            patch.setattr(job, "should_stop", self.should_stop)
             patch.setattr(session, "note", self.notes.append)
             patch.setattr(session, "weights_digest", lambda digest, step: setattr(self, "digest", digest))
             main([self.recipe, json.dumps(params, default=str)])
         return self
+
+    def should_stop(self):
+        return self.stop_at in self.steps("loss")
 
     def report(self, step, **values):
         for name, value in values.items():

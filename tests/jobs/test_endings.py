@@ -21,7 +21,7 @@ def bystander():
 
 
 def start_careless(project, *options):
-    job = project.start(project.spec(run=CARELESS), "--run-dir", "run", *options)
+    job = project.start(project.spec(run=CARELESS, timeouts={"stop": 2}), "--run-dir", "run", *options)
     project.await_steps()
     return job
 

@@ -162,7 +162,7 @@ def test_faces_match_at_the_benchmarks_overlap_unless_told_otherwise():
 @pytest.fixture(scope="module")
 def published(tmp_path_factory):
     tiny = tiny_params(tmp_path_factory.mktemp("widerface"))
-    return job_params("centerface_widerface_8p", **tiny, steps=3, checkpoint_every=2)
+    return job_params("centerface_widerface_8p", **tiny, pretrained=None, steps=3, checkpoint_every=2)
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import shutil
 import sys
 
+import numpy as np
 import pytest
 
 from harness import PROGRAMS, ROOT
@@ -13,7 +14,7 @@ from ranklaunch_worker.session import UsageError
 from trainer_run import Run, contents, job_params
 
 FAULTY = """
-from ranklaunch_worker.train import Recipe, TrainParams, Arrays
+from ranklaunch_worker.train import Recipe, TrainParams, Arrays, Goal
 import numpy as np
 from mindspore import nn
 
@@ -28,6 +29,16 @@ class Undecorated(Netless):
         width: int = 3
 class Bare(Netless):
     def __init__(self, params): self.net = nn.SequentialCell(nn.Dense(1, 1), nn.Dropout(p=0.5))
+class Unscored(Bare):
+    def validation_data(self): return self.training_data()
+class Twins(Bare):
+    names = "first", "second"
+    def __init__(self, params):
+        self.net = nn.SequentialCell(nn.Dense(1, 1), nn.Dense(1, 1))
+        self.net[0].bias.requires_grad = False
+    def goals(self): return [Goal(name, net, self.loss) for name, net in zip(self.names, self.net)]
+class Namesakes(Twins):
+    names = "same", "same"
 """
 
 
@@ -82,6 +93,9 @@ def test_a_mistake_in_a_recipe_is_named(importable, recipe, params, words):
     [
         ("faulty:Netless", {}, "set self.net"),
         ("faulty:Bare", {"validate_every": 1}, "needs validation data"),
+        ("faulty:Unscored", {}, "needs predict"),
+        ("faulty:Namesakes", {}, "each with its own name"),
+        ("denoiser:Denoiser", {"warmup": "2 epochs", "decay_epochs": 1}, "ends within the warm-up"),
         ("denoiser:Denoiser", {"sample_images": 1}, "write picture"),
     ],
 )
@@ -94,6 +108,12 @@ def test_validation_is_optional_and_dropout_gets_a_warning(importable, tmp_path)
     run = Run(tmp_path, recipe="faulty:Bare").train(steps=1, mode="pynative")
     assert run.steps("checkpoint") == [1]
     assert any("nn.Dropout cannot be repeated" in note for note in run.notes)
+
+
+def test_two_nets_report_two_losses_and_frozen_weights_are_stored_once(importable, tmp_path):
+    run = Run(tmp_path, recipe="faulty:Twins").train(steps=1, mode="pynative")
+    assert run.metrics["loss", 1] < run.metrics["loss/first", 1]
+    assert np.load(run.path(1) / "statistics.npy").size == 0
 
 
 def test_loading_the_spec_asks_the_ranks_python_about_the_params(tmp_path):

@@ -59,14 +59,10 @@ def test_evaluating_a_file_gives_its_score_and_reads_no_training_data(
     assert run.notes == [f"pretrained: 12 of the net's 12 tensors come from {tmp_path / name}"]
 
 
-def test_a_runs_own_checkpoint_can_be_evaluated(trained, tmp_path):
-    run = Run(tmp_path, resume=trained.path(10)).train(**NET, evaluate=True)
-    assert run.metrics["val/top1", 10] == trained.metrics["val/top1", 10]
-
-
-def test_evaluating_needs_weights(tmp_path):
-    with pytest.raises(UsageError, match=r"set params\.pretrained"):
-        Run(tmp_path).train(**NET, evaluate=True)
+def test_evaluating_scores_the_named_weights_whatever_checkpoint_lies_around(trained, tmp_path):
+    other = Run(tmp_path).train(**UNMOVED)
+    run = Run(tmp_path, resume=other.path(1)).train(**NET, evaluate=True, pretrained=trained.path(10))
+    assert run.metrics["val/top1", 0] == trained.metrics["val/top1", 10]
 
 
 @pytest.mark.parametrize(

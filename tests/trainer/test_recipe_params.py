@@ -89,6 +89,7 @@ def test_an_input_that_a_parameter_names_must_exist(tmp_path):
         ("digits", {"profile": [20, 10]}, "profile", "2 rising whole numbers"),
         ("digits", {"pretrained": "s3://models/net.ckpt"}, "pretrained", "${inputs.NAME}"),
         ("digits", {"pretrained_skip": ["head"]}, "pretrained_skip", "no effect without pretrained"),
+        ("digits", {"evaluate": True}, "evaluate", "set pretrained"),
         ("digits", {"groups": [{"lr": 1}]}, "groups", "needs match"),
         ("digits", {"groups": [{"match": "a", "steps": 1}]}, "groups", "cannot set steps"),
         ("digits", {"groups": [{"match": "a", "lr": -1}]}, "groups", "group 1: lr must be"),
@@ -131,6 +132,16 @@ def test_bad_arguments_are_usage_errors(argv):
 )
 def test_length_of_a_run(length, steps):
     assert TrainParams(**length).total_steps(steps_per_epoch=22) == steps
+
+
+def test_a_plain_field_that_changes_a_default_keeps_its_rule():
+    @dataclasses.dataclass(frozen=True)
+    class Own(TrainParams):
+        optimizer: str = "adam"
+        checkpoint_every: int = 10
+
+    assert Own.check({"checkpoint_every": "1 epoch"}) == []
+    assert "did you mean 'adam'" in Own.check({"optimizer": "adamw"})[0][1]
 
 
 def test_an_unknown_device_is_refused():

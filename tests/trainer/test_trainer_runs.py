@@ -1,5 +1,6 @@
 """The real trainer on one rank. MindSpore is imported inside the tests, so that collecting stays quick."""
 
+import itertools
 import json
 import math
 import os
@@ -245,3 +246,34 @@ def test_label_smoothing():
         mindspore.Tensor([1], mindspore.int32), mindspore.Tensor(np.log(chances))
     )
     assert float(loss) == pytest.approx(-np.log(chances[0]) @ [0.05, 0.9, 0.05], rel=1e-5)
+
+
+def test_a_stop_during_a_validation_saves_at_once_and_resumes_exactly(undisturbed, tmp_path):
+    calls = itertools.count(1)
+    stopped = Run(tmp_path / "stopped")
+    stopped.should_stop = lambda: next(calls) >= 5  # two steps, then the third batch of 12
+    stopped.train(**STATEFUL, validate_every=3)
+    assert (stopped.steps("val/top1"), stopped.events[-1], next(calls)) == ([], ("checkpoint", 3), 7)
+    resumed = Run(tmp_path / "resumed", resume=stopped.path(3)).train(**STATEFUL)
+    assert contents(resumed.path(9)) == contents(undisturbed.path(9))
+
+
+@pytest.mark.parametrize("batch_size", [179, 718])
+def test_with_another_global_batch_a_run_in_epochs_goes_on_at_its_epoch(tmp_path, batch_size):
+    params = {"epochs": 4, "mode": "pynative", "checkpoint_every": "0.5 epochs", "schedule": "linear"}
+    first = Run(tmp_path / "first", stop_at=10).train(**params, batch_size=359)  # 2.5 epochs of 4 steps
+    second = Run(tmp_path / "second", resume=first.path(10)).train(**params, batch_size=batch_size)
+    assert second.metrics["lr", 11] == pytest.approx(0.1 * 1.5 / 4)
+    last_step = 10 + round(1.5 * (1437 // batch_size))
+    assert second.steps("loss")[-1] == last_step
+    middle = second.path(second.steps("checkpoint")[0])
+    third = Run(tmp_path / "third", resume=middle).train(**params, batch_size=batch_size)
+    assert contents(third.path(last_step)) == contents(second.path(last_step))
+
+
+def test_ranks_with_different_data_are_refused(monkeypatch):
+    from ranklaunch_worker.train.collectives import Group
+
+    monkeypatch.setattr(Group, "gather", lambda self, own: np.array([own, own, own - [0, 1]], np.float32))
+    with pytest.raises(UsageError, match="20,000,001 samples on rank 0 and 20,000,000 on rank 2"):
+        Group(0, 3).check_equal_size(20_000_001, "the training data")

@@ -11,7 +11,7 @@ from ranklaunch.store.logs import SCHEDULER
 from ranklaunch.text import rank_ranges
 
 HOLD_SECONDS = 1.0  # how long a line waits for the other ranks to say the same
-_NOISE = re.compile(
+NOISE = re.compile(
     r"\[(DEBUG|INFO)\] [A-Z_]+\(\d+"
     r"|\[WARNING\] (DISTRIBUTED|DEVICE|RUNTIME_FRAMEWORK|HCCL_ADPT|GE_ADPT|HARDWARE_ABSTRACT)\(\d+"
     r"|\[WARNING\] [A-Z_]+\(\d+.*(deprecated|/(cluster|collective|distributed|run_check)/)"
@@ -36,7 +36,7 @@ class Folder:
         self._positions = 0
 
     def add(self, rank: int, text: str, now: float) -> None:
-        if rank == SCHEDULER or _NOISE.match(text):
+        if rank == SCHEDULER or NOISE.match(text):
             self.hidden += 1
             return
         # Only a line after the rank's last one may be joined, or its lines would change their order.

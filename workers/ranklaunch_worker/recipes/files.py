@@ -26,7 +26,9 @@ def read_image(path: Path, mode: str | None = "RGB") -> Image.Image:
         with Image.open(path) as image:
             return image.convert(mode) if mode else image.copy()
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UsageError(f"the image {path} cannot be read ({error}): replace it or remove it") from None
+        raise UsageError(
+            f"the image {path} cannot be read ({error}): replace it or remove it, on every node"
+        ) from None
 
 
 def shipped_with(package: str, file: str, install: str) -> Path:

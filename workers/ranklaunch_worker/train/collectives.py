@@ -10,6 +10,7 @@ import numpy as np
 from mindspore import communication, ops
 
 from ranklaunch_worker import session
+from ranklaunch_worker.session import UsageError
 from ranklaunch_worker.train.data import Array
 from ranklaunch_worker.train.devices import device_for
 from ranklaunch_worker.train.tensors import flatten, unflatten
@@ -44,6 +45,16 @@ class Group:
             return np.tile(values, (self.size, 1))
         gathered: Array = ops.AllGather()(ms.Tensor(values, ms.float32)).asnumpy()
         return gathered.reshape(self.size, -1).copy()
+
+    def check_equal_size(self, size: int, what: str) -> None:
+        """Each node reads its own copy of the data. With another size, it would shuffle otherwise."""
+        high, low = self.gather(np.array(divmod(size, 2**20), np.float32)).astype(np.int64).T
+        sizes = high * 2**20 + low
+        for rank in np.flatnonzero(sizes != sizes[0]):
+            raise UsageError(
+                f"{what} has {sizes[0]:,} samples on rank 0 and {sizes[rank]:,} on rank {rank}: "
+                "give every node the same files"
+            )
 
     def note(self, text: str) -> None:
         """A remark for the console, which all ranks make and one sends."""

@@ -10,7 +10,6 @@ from pathlib import Path
 import ranklaunch_worker as job
 from ranklaunch_worker import session
 from ranklaunch_worker.replicas import digest_of
-from ranklaunch_worker.session import UsageError
 from ranklaunch_worker.train import optimizers, preparation, reader, state
 from ranklaunch_worker.train.collectives import Group
 from ranklaunch_worker.train.data import Loader
@@ -31,13 +30,12 @@ MAX_SKIPPED_STEPS = 5
 class Trainer:
     def __init__(self, name: str, recipe: Recipe, params: TrainParams, group: Group) -> None:
         self.name, self.recipe, self.params, self.group = name, recipe, params, group
-        self.loader = Loader(
-            recipe.training_data(), params.batch_size, params.seed, group.rank, group.size, params.accumulate
-        )
+        data = recipe.training_data()
+        group.check_equal_size(len(data), "the training data")
+        self.loader = Loader(data, params.batch_size, params.seed, group.rank, group.size, params.accumulate)
         self.validation = Validation(recipe, params, group)
         per_epoch = self.loader.steps_per_epoch
-        self.total_steps = params.total_steps(per_epoch)
-        course = Course(params, self.total_steps, per_epoch)
+        self.course = course = Course(params, params.total_steps(per_epoch), per_epoch)
         self.scale = LossScale(params.loss_scale, params.loss_scale_window)
         self.updates = [Update(goal, course, group, self.scale.is_used) for goal in recipe.goals()]
         self.optimizers = [optimizer for update in self.updates for optimizer in update.optimizers]
@@ -48,13 +46,22 @@ class Trainer:
             seed=params.seed,
             world_size=group.size,
             global_batch=self.loader.global_batch,
-            total_steps=self.total_steps,
+            steps_per_epoch=per_epoch,
+            total_steps=course.total,
             loss_scale=params.loss_scale,
         )
         self.state = state.State(recipe.net, self.updates, self.scale, settings, group)
         log_every = in_steps(params.log_every, per_epoch) if group.rank == 0 else 0
-        self.progress = Progress(self.total_steps, per_epoch, self.loader.global_batch, log_every)
+        self.progress = Progress(course.total, per_epoch, self.loader.global_batch, log_every)
         self.skipped = 0  # steps in a row that were not finite; the same on every rank
+
+    @property
+    def total_steps(self) -> int:
+        return self.course.total - self.state.lead
+
+    def position(self, step: int) -> int:
+        """Where the step stands in the data and the schedule: its number, until the global batch changes."""
+        return step + self.state.lead
 
     def run(self) -> None:
         params = self.params
@@ -65,7 +72,8 @@ class Trainer:
         steps = range(first + 1, self.total_steps + 1)
         if not steps:
             self.validate(step)
-        batches = reader.on_device(reader.Batches(self.loader, steps, params.reader_threads), params)
+        positions = range(self.position(steps.start), self.position(steps.stop))
+        batches = reader.on_device(reader.Batches(self.loader, positions, params.reader_threads), params)
         profiler = ProfilerWindow(params)
 
         for step in steps:
@@ -73,14 +81,13 @@ class Trainer:
                 self.train(step, batches)
             if step == first + 1:
                 session.phase("training")  # not earlier: the first step compiles
-            stopping = job.should_stop()
             last = step == self.total_steps
-            # A stop has a deadline, so it does not wait for a validation on the way.
-            if last or (self.is_due(step, params.validate_every) and not stopping):
+            if last or self.is_due(step, params.validate_every):
                 self.validate(step)
-            elif self.is_due(step, params.images_every) and not stopping:
+            elif self.is_due(step, params.images_every):
                 self.validation.draw(step)
                 session.phase("training")
+            stopping = job.should_stop()
             if last or stopping or self.is_due(step, params.checkpoint_every):
                 self.save(step)
             if stopping:
@@ -94,13 +101,18 @@ class Trainer:
         of_step = list(itertools.islice(batches, self.params.accumulate))
         reader_cost = time.perf_counter() - began
         statistics = self.state.statistics.read()
-        results = [update(of_step, step, self.scale.value) for update in self.updates]
+        results = [update(of_step, self.position(step), self.scale.value) for update in self.updates]
         batch_cost = time.perf_counter() - began
 
         outcome = max(result.outcome for result in results)
-        values = {name: loss for result in results for name, loss in result.losses.items()}
+        values: dict[str, float] = {}
+        for update, result in zip(self.updates[::-1], results[::-1]):  # the last net's `loss` keeps that name
+            for name, loss in result.losses.items():
+                values[f"{name}/{update.name}" if name in values else name] = loss
         for optimizer in self.optimizers:
-            values[f"lr/{optimizer.match}" if optimizer.match else "lr"] = optimizer.course.rate(step)
+            values[f"lr/{optimizer.match}" if optimizer.match else "lr"] = optimizer.course.rate(
+                self.position(step)
+            )
         if self.scale.is_used:
             values.update(loss_scale=self.scale.value, overflow=float(outcome != Outcome.APPLIED))
         values.update(
@@ -110,7 +122,7 @@ class Trainer:
             ips=self.loader.per_step / batch_cost,
         )
         job.report(step, **values)
-        for line in self.progress.lines(step, values):
+        for line in self.progress.lines(step, values, self.state.lead):
             print(line, flush=True)
 
         if outcome == Outcome.APPLIED:
@@ -151,7 +163,7 @@ class Trainer:
 
     def resume(self, folder: Path) -> int:
         """The number of steps that are already done."""
-        step, changes = self.state.load(folder)
+        step, changes = self.state.load(folder, counts_epochs=self.params.steps is None)
         left = "" if step < self.total_steps else "; no step is left, raise params.steps to go on"
         for remark in (f"resuming after step {step}{left}", *changes):
             self.group.note(remark)
@@ -165,7 +177,6 @@ class Trainer:
             f"{self.loader.global_batch}, {self.loader.steps_per_epoch} to an epoch"
         )
         print(summary, flush=True)
-        note(summary)
         held_out = sum(map(self.validation.size, self.validation.sets.values()))
         sizes = f"{len(self.loader.dataset):,} samples for training, {held_out:,} held out"
         note(f"data: {self.recipe.data_credit}; {sizes}" if self.recipe.data_credit else f"data: {sizes}")
@@ -176,22 +187,14 @@ class Trainer:
 
     def is_due(self, step: int, every: Span) -> bool:
         steps = in_steps(every, self.loader.steps_per_epoch)
-        return steps > 0 and step % steps == 0
+        return steps > 0 and self.position(step) % steps == 0
 
 
 def evaluate(recipe: Recipe, params: TrainParams, group: Group) -> None:
     """Validation alone: no training data is read, and no optimizer is built."""
     validation = Validation(recipe, params, group)
-    step = 0
-    if folder := job.latest_checkpoint():
-        step = state.load_model(recipe.net, folder)
-    elif params.pretrained:
-        preparation.first_weights(recipe, params, group)
-    else:
-        raise UsageError(
-            "params.evaluate has no weights to score: set params.pretrained, or use `launch resume`"
-        )
-    validation.report(step)
+    preparation.first_weights(recipe, params, group)
+    validation.report(0)
 
 
 def diverged(cause: str) -> FloatingPointError:

@@ -24,10 +24,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     group = connect(os.environ)
     session.phase("preparing")
     if group.rank == 0:
-        settings = {
-            key: value for key, value in dataclasses.asdict(params).items() if value not in (None, ())
-        }
-        print(f"params: {json.dumps(settings, default=repr)}", flush=True)
+        defaults = dataclasses.asdict(type(params)())
+        changed = {key: value for key, value in dataclasses.asdict(params).items() if value != defaults[key]}
+        print(f"params: {json.dumps(changed, default=repr)}", flush=True)
     recipe = preparation.build(catalog.recipe_class(name), params, group)
     if params.evaluate:
         loop.evaluate(recipe, params, group)

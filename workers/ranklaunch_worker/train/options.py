@@ -118,9 +118,8 @@ def rule_of(field: dataclasses.Field[Any]) -> Rule:
     return Rule("anything", lambda value: True, lambda value: value)
 
 
-def complaint(field: dataclasses.Field[Any], value: object) -> str | None:
-    """What is wrong with `value` for this field, if anything."""
-    rule = rule_of(field)
+def complaint(rule: Rule, value: object) -> str | None:
+    """What is wrong with `value` under this rule, if anything."""
     if value is None or rule.accepts(value):
         return None
     return f"must be {rule.expected}, not {value!r}{suggestion(str(value), rule.choices)}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
 from ranklaunch_worker.train import options, schedules
@@ -93,6 +93,8 @@ class TrainParams:
                 for name in ("momentum", "beta2")
                 if getattr(self, name) == 0
             )
+        if self.evaluate and not self.pretrained:
+            yield "evaluate", "needs weights to score: set pretrained to a file, or to a checkpoint's folder"
         needs = (
             ("beta2", self.optimizer == "adam", "optimizer: adam"),
             ("lars_coefficient", self.optimizer == "lars", "optimizer: lars"),
@@ -119,16 +121,26 @@ class TrainParams:
 
     @classmethod
     def path_names(cls) -> list[str]:
-        return [field.name for field in fields(cls) if options.rule_of(field).is_path]
+        return [name for name, rule in cls._rules().items() if rule.is_path]
+
+    @classmethod
+    def _rules(cls) -> dict[str, options.Rule]:
+        """A field that only changes an inherited default keeps the inherited rule."""
+        rules: dict[str, options.Rule] = {}
+        for kind in filter(is_dataclass, reversed(cls.__mro__)):
+            for field in fields(kind):
+                if "rule" in field.metadata or field.name not in rules:
+                    rules[field.name] = options.rule_of(field)
+        return rules
 
     @classmethod
     def _converted(cls, values: Mapping[str, object]) -> dict[str, Any]:
-        rules = {field.name: options.rule_of(field) for field in fields(cls)}
+        rules = cls._rules()
         return {name: rules[name].convert(value) for name, value in values.items() if value is not None}
 
     @classmethod
     def _wrong_values(cls, values: Mapping[str, object]) -> list[Problem]:
-        known = {field.name: field for field in fields(cls)}
+        known = cls._rules()
         problems = []
         for name, value in values.items():
             if name not in known:

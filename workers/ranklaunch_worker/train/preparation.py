@@ -12,6 +12,7 @@ from ranklaunch_worker.train import pretrained, runtime
 from ranklaunch_worker.train.collectives import Group
 from ranklaunch_worker.train.params import TrainParams
 from ranklaunch_worker.train.recipe import Recipe
+from ranklaunch_worker.train.statistics import shared_by_ranks
 
 _RANDOM_CELLS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 
@@ -23,7 +24,10 @@ def build(kind: type[Recipe], params: TrainParams, group: Group) -> Recipe:
         raise UsageError(f"{kind.__name__} has no net: set self.net to a mindspore.nn.Cell in its __init__")
     recipe.net.init_parameters_data()
     recipe.net.set_train(True)
-    for net in {id(goal.net): goal.net for goal in recipe.goals()}.values():
+    goals = recipe.goals()
+    if len({goal.name for goal in goals}) < max(1, len(goals)):
+        raise UsageError(f"{kind.__name__}.goals() must return at least one Goal, each with its own name")
+    for net in {id(goal.net): goal.net for goal in goals}.values():
         runtime.mix_precision(net, params.amp)
     if any(isinstance(cell, _RANDOM_CELLS) for _, cell in recipe.net.cells_and_names()):
         group.note("nn.Dropout cannot be repeated, so a resume is not exact: put the mask in the sample")
@@ -34,7 +38,7 @@ def first_weights(recipe: Recipe, params: TrainParams, group: Group) -> None:
     if params.pretrained:
         for remark in pretrained.load(recipe, params):
             group.note(remark)
-    weights = recipe.net.trainable_params()
+    weights = shared_by_ranks(recipe.net)
     digests = group.gather(np.array(list(bytes.fromhex(digest_of(weights))), np.float32))
     if (digests != digests[0]).any():
         group.note("the first weights differ between the ranks; all take rank 0's")

@@ -16,21 +16,22 @@ class Progress:
         self._since_line: list[Values] = []
         self._of_epoch: list[Values] = []
 
-    def lines(self, step: int, values: Values) -> Iterator[str]:
-        """`values` are the step's metrics. A line has their means since the line before."""
+    def lines(self, step: int, values: Values, lead: int = 0) -> Iterator[str]:
+        """A line has the means of the steps' `values` since the one before. `lead` is `State.lead`."""
         if not self.every:
             return
         self._since_line.append(values)
         self._of_epoch.append(values)
-        epoch = f"epoch {(step - 1) // self.per_epoch + 1}/{-(-self.total_steps // self.per_epoch)}"
-        if step % self.every == 0 or step == self.total_steps:
+        position, last = step + lead, self.total_steps - lead
+        epoch = f"epoch {(position - 1) // self.per_epoch + 1}/{-(-self.total_steps // self.per_epoch)}"
+        if step % self.every == 0 or step == last:
             means = _means(self._since_line)
             means["ips"] = statistics.harmonic_mean(each["ips"] for each in self._since_line)
-            eta = datetime.timedelta(seconds=round(means["batch_cost"] * (self.total_steps - step)))
+            eta = datetime.timedelta(seconds=round(means["batch_cost"] * (last - step)))
             shown = "  ".join(f"{name} {value:.4g}" for name, value in means.items())
-            yield f"{epoch}  step {step}/{self.total_steps}  {shown}  eta {eta}"
+            yield f"{epoch}  step {step}/{last}  {shown}  eta {eta}"
             self._since_line = []
-        if step % self.per_epoch == 0:
+        if position % self.per_epoch == 0:
             means, steps = _means(self._of_epoch), len(self._of_epoch)
             if self.per_epoch >= self.every:  # short epochs would say more than `every` asks for
                 losses = "".join(f"mean {name} {means[name]:.4g}, " for name in means if name == "loss")

@@ -19,7 +19,9 @@ Reading = Callable[[], Sample]
 Tensors = Sequence[ms.Tensor]
 
 
-def read_ahead(batches: Iterable[Sequence[Reading]], threads: int) -> Generator[list[Sample], None, None]:
+def read_ahead(
+    batches: Iterable[Sequence[Reading]], threads: int, ahead: int = BATCHES_AHEAD
+) -> Generator[list[Sample], None, None]:
     """Each batch's samples. A sample that fails does so in its turn, not when it is read."""
     if not threads:
         yield from ([read() for read in batch] for batch in batches)
@@ -27,7 +29,7 @@ def read_ahead(batches: Iterable[Sequence[Reading]], threads: int) -> Generator[
     pool = ThreadPoolExecutor(threads, "reader")
     try:
         ordered = ([pool.submit(read) for read in batch] for batch in batches)
-        waiting = deque(itertools.islice(ordered, BATCHES_AHEAD))
+        waiting = deque(itertools.islice(ordered, ahead))
         while waiting:
             samples = [future.result() for future in waiting.popleft()]
             waiting.extend(itertools.islice(ordered, 1))
@@ -46,7 +48,8 @@ class Batches:
         return len(self.steps) * self.loader.accumulate
 
     def __iter__(self) -> Iterator[Batch]:
-        return map(stack, read_ahead(self._readings(), self.threads))
+        ahead = max(BATCHES_AHEAD, self.loader.accumulate)  # a step takes all of its batches at once
+        return map(stack, read_ahead(self._readings(), self.threads, ahead))
 
     def _readings(self) -> Iterator[list[Reading]]:
         loader = self.loader

@@ -55,11 +55,11 @@ class Recipe(abc.ABC):
 
     def predict(self, *batch: Any, **_: Any) -> Any:
         """A tensor, or a tuple of them, with a row for each sample of a validation batch."""
-        raise NotImplementedError(f"{type(self).__name__} has validation data, so it needs predict()")
+        raise NotImplementedError
 
     def score(self, prediction: Any, sample: Sample) -> Mapping[str, Any]:
         """One sample's numbers. An array will do too, if it has the same shape for every sample."""
-        raise NotImplementedError(f"{type(self).__name__} has validation data, so it needs score()")
+        raise NotImplementedError
 
     def summarize(self, scores: Mapping[str, Array]) -> Mapping[str, float]:
         """A set's metrics from its scores, which have a float32 row for each sample, in order."""

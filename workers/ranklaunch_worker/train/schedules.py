@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Callable
 
+from ranklaunch_worker.session import UsageError
 from ranklaunch_worker.train.options import in_steps
 
 if TYPE_CHECKING:
@@ -22,6 +23,10 @@ class Course:
     params: TrainParams
     total: int
     per_epoch: int
+
+    def __post_init__(self) -> None:
+        if (epochs := self.params.decay_epochs) and epochs * self.per_epoch <= self.warmup:
+            raise UsageError(f"params.decay_epochs ends within the warm-up of {self.warmup} steps: raise it")
 
     def rate(self, step: int) -> float:
         """The rate of `step`, counting from 1."""

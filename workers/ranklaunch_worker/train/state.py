@@ -6,7 +6,7 @@ import json
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ class Settings:
     seed: int
     world_size: int
     global_batch: int
+    steps_per_epoch: int
     total_steps: int
     loss_scale: float
 
@@ -45,7 +46,9 @@ class State:
     ) -> None:
         self.scale, self.settings, self.group = scale, settings, group
         self.statistics = Statistics(net)
-        self.model = _by_name(net)
+        # How far the data and the schedule are ahead of the step's number, after a new global batch.
+        self.lead = 0
+        self.model = {parameter.name: parameter for parameter in net.get_parameters()}
         self.optimizers = {
             f"{update.name}{f'.{optimizer.match}' if optimizer.match else ''}/{name}": parameter
             for update in updates
@@ -68,15 +71,16 @@ class State:
         np.savez(folder / OPTIMIZERS, **{name: value.asnumpy() for name, value in self.optimizers.items()})
         np.save(folder / STATISTICS, statistics)
         scale = {"scale_now": self.scale.value, "calm_steps": self.scale.calm_steps}
-        header = {"format": FORMAT, "step": step, **asdict(self.settings), **scale}
+        header = {"format": FORMAT, "step": step, "lead": self.lead, **asdict(self.settings), **scale}
         (folder / HEADER).write_text(json.dumps(header, indent=2) + "\n")
 
-    def load(self, folder: Path) -> tuple[int, list[str]]:
+    def load(self, folder: Path, counts_epochs: bool) -> tuple[int, list[str]]:
         """Restore everything. Returns the step, and remarks on whatever has changed since."""
         with _explained(folder):
             header = _read_header(folder)
             saved = self._settings_in(header, folder)
             step, scale = int(header["step"]), (float(header["scale_now"]), int(header["calm_steps"]))
+            self.lead = int(header["lead"]) if counts_epochs else 0
             model = _read_model(folder / MODEL)
             with np.load(folder / OPTIMIZERS, allow_pickle=False) as archive:
                 optimizer_state = dict(archive)
@@ -86,6 +90,10 @@ class State:
         _restore(self.model, model, folder)
         _restore(self.optimizers, optimizer_state, folder)
         self.statistics.write(rows[self.group.rank if saved.world_size == self.group.size else 0])
+        if counts_epochs and saved.global_batch != self.settings.global_batch:
+            done = (step + self.lead) / saved.steps_per_epoch
+            self.lead = round(done * self.settings.steps_per_epoch) - step
+            saved = replace(saved, total_steps=self.settings.total_steps)  # in epochs it is as long as before
         return step, self._changes_since(saved)
 
     def _settings_in(self, header: Mapping[str, object], folder: Path) -> Settings:
@@ -113,18 +121,6 @@ class State:
             for name, effect in effects.items()
             if old[name] != new[name]
         ]
-
-
-def load_model(net: nn.Cell, folder: Path) -> int:
-    """The net alone, with rank 0's statistics. Returns the step."""
-    with _explained(folder):
-        step, model = int(_read_header(folder)["step"]), _read_model(folder / MODEL)
-    _restore(_by_name(net), model, folder)
-    return step
-
-
-def _by_name(net: nn.Cell) -> dict[str, ms.Parameter]:
-    return {parameter.name: parameter for parameter in net.get_parameters()}
 
 
 @contextmanager

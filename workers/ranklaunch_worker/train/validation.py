@@ -6,7 +6,7 @@ import functools
 import math
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import mindspore as ms
@@ -26,11 +26,17 @@ from ranklaunch_worker.train.statistics import Statistics
 _PROGRESS_SECONDS = 30
 
 
+class _StopRequested(Exception):
+    """Raised on all ranks at the same batch."""
+
+
 class Validation:
     def __init__(self, recipe: Recipe, params: TrainParams, group: Group) -> None:
         self.recipe, self.params, self.group = recipe, params, group
         found = recipe.validation_data()
         sets = found if isinstance(found, Mapping) else {"": found}
+        for name, data in sets.items():
+            group.check_equal_size(len(data), f"the validation data {name}".strip())
         self.sets = {f"{name}/" if name else "": data for name, data in sets.items() if len(data)}
         self.statistics = Statistics(recipe.net)
         self._predict = in_mode(recipe.predict, params, "predict")
@@ -39,26 +45,36 @@ class Validation:
                 raise UsageError(f"params.{name} needs validation data, and this job has none: remove it")
         if params.sample_images and type(recipe).picture is Recipe.picture:
             raise UsageError("params.sample_images: this recipe draws none; remove it, or write picture()")
+        for method in ("predict", "score"):
+            if self.sets and getattr(type(recipe), method) is getattr(Recipe, method):
+                raise UsageError(f"{type(recipe).__name__} has validation data, so it needs {method}()")
+        for data in self.sets.values():
+            data.sample(0, None)  # a set in the wrong format must not wait for the first validation
 
     def size(self, data: Dataset) -> int:
         return min(len(data), self.params.validation_samples or len(data))
 
     def report(self, step: int) -> None:
-        """The metrics, which are the same on every rank, and the sample images."""
+        """The metrics, which are the same on every rank, and the sample images. A stop cuts it short."""
         session.phase("validating")
         metrics = {}
-        with self._net_of_rank_0():
-            for prefix, data in self.sets.items():
-                own = [self.recipe.score(*pair) for pair in self._predictions(prefix, self.size(data), step)]
-                summary = self.recipe.summarize(self._gathered(own, self.size(data)))
-                metrics.update({f"val/{prefix}{name}": value for name, value in summary.items()})
+        try:
+            with self._net_of_rank_0():
+                for prefix, data in self.sets.items():
+                    own = [
+                        self.recipe.score(*pair) for pair in self._predictions(prefix, self.size(data), step)
+                    ]
+                    summary = self.recipe.summarize(self._gathered(own, self.size(data)))
+                    metrics.update({f"val/{prefix}{name}": value for name, value in summary.items()})
+        except _StopRequested:
+            return
         job.report(step, **metrics)
         if self.group.rank == 0:
             shown = "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
             print(f"validation at step {step}  {shown}", flush=True)
 
     def draw(self, step: int) -> None:
-        with self._net_of_rank_0():
+        with suppress(_StopRequested), self._net_of_rank_0():
             for prefix, data in self.sets.items():
                 list(self._predictions(prefix, min(self.params.sample_images, self.size(data)), step))
 
@@ -68,9 +84,11 @@ class Validation:
         own = self.statistics.read()
         self.statistics.write(self.group.gather(own)[0])
         self.recipe.net.set_train(self.recipe.validates_in_training_mode)
-        yield
-        self.recipe.net.set_train(True)
-        self.statistics.write(own)
+        try:
+            yield
+        finally:
+            self.recipe.net.set_train(True)
+            self.statistics.write(own)
 
     def _predictions(self, prefix: str, size: int, step: int) -> Iterator[tuple[Any, Sample]]:
         """For this rank's share of the first `size` samples; and one padding, if that share is empty."""
@@ -83,6 +101,8 @@ class Validation:
         shown = time.monotonic()
         for indices, samples in zip(share, read_ahead(readings, params.reader_threads)):
             session.phase("validating")  # a sign of life, however long it takes
+            if job.should_stop():  # it has a deadline, and the step's checkpoint is yet to be written
+                raise _StopRequested
             outputs = self._predict(*map(ms.Tensor, stack(samples)))
             for index, prediction, sample in zip(indices, _rows(outputs), samples):
                 if index < min(size, params.sample_images):

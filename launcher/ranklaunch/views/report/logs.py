@@ -10,7 +10,7 @@ from typing import NamedTuple
 from jinja2.utils import htmlsafe_json_dumps
 
 from ranklaunch.store.logs import SCHEDULER, Block, LogCursor, Source, sources
-from ranklaunch.views.folding import _NOISE
+from ranklaunch.views.folding import NOISE
 from ranklaunch.views.logs import LineFilter
 from ranklaunch.views.terminal import displayed_lines
 
@@ -63,7 +63,7 @@ class _Lines(LineFilter):
                 round(block.time, 3),
                 stream,
                 self._level(block.source, text),
-                bool(_NOISE.match(text)),
+                bool(NOISE.match(text)),
                 _shortened(text),
             )
             for block in blocks
