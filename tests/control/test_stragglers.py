@@ -91,6 +91,15 @@ def test_a_rank_that_recovers_stays_on_record_and_is_not_warned_of_again():
     assert (watch.named[1].ongoing, watch.named[1].lost_seconds) == (True, pytest.approx(10))
 
 
+def test_a_rank_that_begins_to_report_late_is_still_judged():
+    watch = StragglerWatch()
+    watch.begin_attempt(2)
+    for step in range(1, 1000):
+        for rank in (0, 1) if step > 250 else (0,):
+            watch.observe(rank, step, 0.2 * step, {"reader_cost": 0.1 * (1 + rank)})
+    assert list(watch.named) == [1]
+
+
 def test_a_whole_slow_node_is_named():
     watch, _ = train(lambda rank, step: (0.2 if rank >= 8 else 0.1, 0.05), ranks=16)
     assert sorted(watch.named) == list(range(8, 16))

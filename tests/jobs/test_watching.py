@@ -19,7 +19,7 @@ for step in range(1, 49):
 
 
 def test_a_recipes_slow_reader_is_named_and_its_phases_and_versions_are_recorded(project):
-    params = {"steps": 48, "batch_size": 1, "reader_threads": 0, "checkpoint_every": 24, "mode": "pynative"}
+    params = {"steps": 96, "batch_size": 1, "reader_threads": 0, "checkpoint_every": 48, "mode": "pynative"}
     spec = project.spec("sleepy_recipe.py", recipe="sleepy_recipe:Sleepy", params=params | {"lr": 0.01})
     job = project.start(spec, "--run-dir", "run")
     live = project.await_status(lambda now: now.get("pace") and now["ranks"][1]["cpu_percent"] is not None)

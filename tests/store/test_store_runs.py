@@ -32,7 +32,7 @@ def edit(path, **fields):
 
 def test_a_torn_line_is_read_once_it_is_whole_and_garbage_never(tmp_path):
     path = tmp_path / "lines"
-    lines = JsonLines(path)
+    lines = JsonLines(path, is_whole=lambda record: True)
     assert list(lines) == []
     append(path, b'{"a": 1}\n\xff\x00{\n17\n{"b": 2}')
     assert list(lines) == [{"a": 1}]
@@ -84,7 +84,7 @@ def test_resuming_clears_what_the_last_driver_left():
     run.checkpoints.incoming("5").mkdir(parents=True)
     writer = RunWriter(run)
     writer.resume("run: y\n", ["b=2"])
-    writer.add_event("note")
+    writer.add_event("note", text="again")
     status = run.status()
     assert (status["state"], status["exit_code"], status["attempts"]) == ("pending", None, 2)
     assert (status["overrides"], run.spec_file.read_text()) == (["a=1", "b=2"], "run: y\n")

@@ -89,7 +89,11 @@ def test_the_timeline_leaves_out_the_time_before_a_resume(run):
     cause = CAUSE | {"message": "out of luck"}
     write_events(
         run,
-        *(phase(0, 1, "starting"), phase(10, 1, "training"), (40, "restart", {"cause": cause})),
+        *(
+            phase(0, 1, "starting"),
+            phase(10, 1, "training"),
+            (40, "restart", {"attempt": 1, "cause": cause, "delay": 1}),
+        ),
         *(phase(41, 2, "starting"), phase(51, 2, "training")),  # and its driver is killed
         (9000, "warning", {"text": "the code has changed"}),
         *(phase(9001, 3, "training"), (9021, "finished", {"state": "succeeded"})),
@@ -182,6 +186,26 @@ def test_only_images_inside_the_folder_are_embedded(run, tmp_path):
     [image] = page.all("img")
     assert Image.open(io.BytesIO(base64.b64decode(image["src"].partition(",")[2]))).size == (320, 1)
     assert "outside the run folder: 6 images" in page.text
+
+
+def test_a_link_in_place_of_a_log_or_the_spec_is_not_followed(run, tmp_path):
+    (tmp_path / "private").write_text("not for the page\n")
+    run.log(b"sixteen letters.\n")
+    for path in (run.run.logs / "attempt-1" / "rank-0.stdout", run.run.spec_file):
+        path.unlink()
+        path.symlink_to(tmp_path / "private")
+    assert "not for the page" not in launch("report", run.path, "-o", "-").out
+
+
+def test_lines_that_lack_their_keys_are_skipped(run):
+    run.report(1, 0, {1: 0.5})
+    run.run.events_file.write_text('{}\n{"time": 1, "kind": "checkpoint"}\n{"time": 1, "kind": []}\n')
+    with open(run.run.metrics_file(1), "a") as file:
+        file.write('{"attempt": 1, "rank": 0, "step": 2, "time": 1, "name": "loss", "value": null}\n')
+    run.end()
+    assert "succeeded" in page_of(run).text
+    assert launch("status", run.path, "--watch").code == 0
+    assert len(launch("metrics", run.path, "--json").out.splitlines()) == 1
 
 
 def test_a_long_log_keeps_whole_lines_of_its_start_and_end(run):

@@ -87,12 +87,21 @@ def test_images_of_any_rank(run):
     }
 
 
-def test_a_full_disk_reaches_the_driver_after_the_point_itself_is_stored(run):
+def test_a_file_that_cannot_be_written_is_one_warning_and_loses_no_point(run):
     run.attempt(1, ranks=1)
     run.report(1, 0, {1: 1})
     [file] = run.run.tensorboard.glob("*/*")
     file.unlink()
     file.symlink_to("/dev/full")
-    with pytest.raises(OSError) as raised:
-        run.report(1, 0, {2: 1})
-    assert raised.value.errno == errno.ENOSPC and len(list(run.run.metrics())) == 2
+    for step in (2, 3):
+        run.report(1, 0, {step: 1})
+    [warning] = [event["text"] for event in run.run.events() if event["kind"] == "warning"]
+    assert os.strerror(errno.ENOSPC) in warning and len(list(run.run.metrics())) == 3
+
+
+def test_images_go_into_a_new_file_before_one_gets_large(run):
+    run.attempt(1)
+    for step in range(5):
+        run.image(step, "noise", Image.frombytes("L", (1500, 1000), os.urandom(1_500_000)))
+    assert len(list((run.run.tensorboard / "images").iterdir())) == 2
+    assert [step for step, _ in board(run.run.tensorboard / "images")["noise"]] == list(range(5))

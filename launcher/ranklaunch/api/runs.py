@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ranklaunch.api.specs import Spec, as_overrides
+from ranklaunch.api.specs import Spec, as_overrides, path_text
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.store.checkpoints import Checkpoint
 from ranklaunch.store.run import RunFolder
@@ -179,7 +179,7 @@ def run(
 
 def open_run(reference: PathLike | None = None) -> Run:
     """By folder, id, unique prefix, handle or mirror's URL; without one, the newest."""
-    return Run(handles.open_run(None if reference is None else os.fspath(reference)))
+    return Run(handles.open_run(None if reference is None else path_text(reference)))
 
 
 def list_runs() -> list[Run]:
@@ -195,7 +195,7 @@ def write_report(runs: Run | Iterable[Run], path: PathLike) -> Path:
     if not chosen or not all(isinstance(one, Run) for one in chosen):
         raise InputError("a report needs one or more runs, as `open_run` and `list_runs` give them.")
     page = report_html([one._with(*PARTS) for one in chosen])
-    file = Path(path).absolute()
+    file = Path(path_text(path)).absolute()
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(page, encoding="utf-8")
@@ -235,7 +235,7 @@ def _new_job(
         spec = Spec.load(spec)
     elif not isinstance(spec, Spec):
         raise InputError(f"expected a Spec or a spec file, not a {type(spec).__name__}. Use Spec(fields).")
-    folder = None if run_dir is None else Path(run_dir)
+    folder = None if run_dir is None else Path(path_text(run_dir))
     return new_job(spec._job, named_target(address, hosts, hosts_python), spec._overrides, folder)
 
 

@@ -28,7 +28,7 @@ class Spec:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Spec:
         """From a YAML file. Relative paths begin in its folder."""
-        spec, file = cls.__new__(cls), Path(path).absolute()
+        spec, file = cls.__new__(cls), Path(path_text(path)).absolute()
         spec._is_built = False
         spec._check(file, read_text(file), [])
         return spec
@@ -57,6 +57,12 @@ class Spec:
                 raise
             # Its lines are those of a text that the user never saw.
             raise InputError(re.sub(rf"(?m)^{re.escape(str(path))}:\d+: ", "", str(error))) from None
+
+
+def path_text(path: object) -> str:
+    if not isinstance(path, (str, os.PathLike)):
+        raise InputError(f"expected text or a path, not {path!r}.")
+    return str(os.fspath(path))
 
 
 def as_overrides(changes: Mapping[str, Any]) -> list[str]:

@@ -18,11 +18,11 @@ def command(reference: str | None, as_json: bool, as_csv: bool) -> None:
     """Summarise a run's metrics, or print every point."""
     if as_json and as_csv:
         raise click.UsageError("give either --json or --csv, not both.")
-    points = open_run(reference, ["metrics"]).metrics()
+    run = open_run(reference, ["metrics"])
     if as_json:
-        sys.stdout.writelines(json.dumps(point) + "\n" for point in points)
+        sys.stdout.writelines(json.dumps(point) + "\n" for point in run.metrics())
     elif as_csv:
-        metrics.write_csv(points, sys.stdout.buffer)
+        metrics.write_csv(run.metrics, sys.stdout.buffer)
     else:
-        click.echo(metrics.summary_table(points))
+        click.echo(metrics.summary_table(run.metrics()))
     sys.stdout.flush()

@@ -79,6 +79,10 @@ class StragglerWatch:
         """Returns the ranks that are named for the first time, the worst first."""
         if self._world_size < 2 or not (costs := timings(values)):
             return []
+        if len(self._open) == _OPEN_STEPS:
+            newest = next(reversed(self._open.values()))
+            if step > newest.number and rank not in newest.costs:
+                self._open.clear()  # this rank began to report only after them
         if step > self._highest:
             self._highest = step
             if len(self._open) < _OPEN_STEPS:  # some rank may never report

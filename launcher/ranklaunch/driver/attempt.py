@@ -134,7 +134,7 @@ class Attempt:
             recorder.rank_entered(rank, event["phase"])
             self._post(ev.EnteredPhase(self.number, rank, event["phase"]))
         elif kind == "barrier":
-            recorder.rank_entered(rank, "waiting")
+            recorder.rank_entered(rank, "waiting", may_go_on=not event["is_main"])
             self._post(ev.AtBarrier(self.number, rank, event["is_main"]))
         elif kind == "checkpoint":
             self._track(self._receive_checkpoint(member, rank, event))

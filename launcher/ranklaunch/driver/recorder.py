@@ -76,10 +76,15 @@ class Recorder:
         self.update(attempts=attempt, phase=None)
         self._record_phase()
 
-    def rank_entered(self, rank: int, phase: str) -> None:
+    def rank_entered(self, rank: int, phase: str, may_go_on: bool = False) -> None:
+        """With `may_go_on`, one program of the rank's command has ended, and another may follow."""
         self.update_rank(rank, phase=phase, **(_NO_USAGE if phase in _GONE else {}))
         self._phase.entered(rank, phase)
-        if phase in _FINISHED and all(row["phase"] in _FINISHED for row in self.status["ranks"]):
+        if (
+            phase in _FINISHED
+            and not may_go_on
+            and all(row["phase"] in _FINISHED for row in self.status["ranks"])
+        ):
             self._phase.end()
         self._record_phase()
 

@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Sequence
 
 from ranklaunch.background import every
-from ranklaunch.cluster.member import Member, MemberLost
+from ranklaunch.cluster.member import Member
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.site import Site
 from ranklaunch.errors import LaunchError
@@ -42,7 +42,7 @@ async def sample_usage(site: Site, recorder: Recorder) -> None:
     async def node(index: int) -> None:
         ranks = [rank.rank for rank in plan.ranks if rank.node == index]
         meters = [processes] if plan.device == "cpu" else [processes, cards]
-        with contextlib.suppress(MemberLost):
+        with contextlib.suppress(Exception):  # no fault of a meter is worth the job
             await every(meter(site.nodes[index].leader, ranks) for meter in meters)
 
     await every(map(node, range(len(plan.nodes))))

@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +52,8 @@ def append(path: Path, data: bytes) -> int:
 class JsonLines:
     """Reads on from where it stopped. A last line without its end is still being written, or torn."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, is_whole: Callable[[dict[str, Any]], bool]) -> None:
+        self._path, self._is_whole = path, is_whole
         self._offset = 0
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -67,7 +67,7 @@ class JsonLines:
                     lines.pop()
                 for line, record in zip(lines, _parsed(lines), strict=True):
                     self._offset += len(line)
-                    if isinstance(record, dict):
+                    if isinstance(record, dict) and self._is_whole(record):
                         yield record
 
 

@@ -44,6 +44,17 @@ BLANK_CAUSE: dict[str, Any] = {
 _STATUS_KEYS = (*FIRST_STATUS, "state", "exit_code", "cause", "heartbeat", "driver")
 _RECORD_KEYS = ("id", "name", "created", "overrides")
 POINT_KEYS = ("attempt", "rank", "step", "time", "name", "value")
+_POINT_KEY_SET = frozenset(POINT_KEYS)
+_EVENT_KEYS = {
+    "note": ("text",),
+    "warning": ("text",),
+    "attempt": ("attempt", "ranks", "from_step"),
+    "phase": ("attempt", "phase"),
+    "checkpoint": ("step", "bytes"),
+    "image": ("rank", "step", "name", "file"),
+    "restart": ("attempt", "cause", "delay"),
+    "finished": ("state",),
+}
 
 
 class RunFolder:
@@ -123,15 +134,12 @@ class RunFolder:
         return self.status()["state"] in LIVE_STATES
 
     def events(self) -> JsonLines:
-        return JsonLines(self.events_file)
+        return JsonLines(self.events_file, _is_event)
 
     def metrics(self) -> Iterator[dict[str, Any]]:
         files = self.metrics_file(1).parent.glob("attempt-*.jsonl")
-        keys = set(POINT_KEYS)
         for file in sorted(files, key=lambda file: (len(file.name), file.name)):
-            for point in JsonLines(file):
-                if point.keys() >= keys:
-                    yield point
+            yield from JsonLines(file, _is_point)
 
     def request(self, kind: str) -> str:
         """Leave a request for the driver, and return its name."""
@@ -163,6 +171,22 @@ class RunFolder:
         except OSError:
             return beats  # another user's lock, or a file system without locks
         return False
+
+
+def is_inside(folder: Path, path: Path) -> bool:
+    """The folder may be somebody else's: no name or link in it may lead a reader outside."""
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+
+
+def _is_event(event: dict[str, Any]) -> bool:
+    kind = event.get("kind")
+    return isinstance(kind, str) and all(key in event for key in ("time", *_EVENT_KEYS.get(kind, ())))
+
+
+def _is_point(point: dict[str, Any]) -> bool:
+    return point.keys() >= _POINT_KEY_SET and (
+        isinstance(point["value"], (float, int)) or point["value"] in ("NaN", "Infinity", "-Infinity")
+    )
 
 
 def _read_json(path: Path) -> object:

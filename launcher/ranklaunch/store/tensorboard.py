@@ -13,6 +13,7 @@ from ranklaunch.store.durable import append
 RANKS_SHOWN = 8  # each is a line in every chart
 PATIENCE_SECONDS = 30  # of a mean, for ranks that may never report that metric
 LARGEST_IMAGE_BYTES = 4 << 20  # the driver's loop stands still while it computes the checksum
+_IMAGE_FILE_BYTES = 4 << 20  # a mirror sends a file that has grown again, whole
 
 
 class _Reports(NamedTuple):
@@ -26,6 +27,7 @@ class AttemptBoard:
     def __init__(self, root: Path, attempt: int, ranks: int, from_step: int | None) -> None:
         self._root, self._ranks, self._from_step = root, ranks, from_step
         self._file_name = f"events.out.tfevents.attempt-{attempt:06}"  # they are read in the order of names
+        self._image_bytes = 0
         self._first_step: int | None = None
         self._waiting: dict[str, dict[int, _Reports]] = {}  # by metric and step, oldest first
         self._last_mean: dict[str, int] = {}  # by metric, its step
@@ -43,7 +45,9 @@ class AttemptBoard:
     def add_image(self, rank: int, when: float, step: int, name: str, png: Path) -> None:
         if png.stat().st_size <= LARGEST_IMAGE_BYTES:
             tag = f"{name}/rank-{rank}" if rank else name
-            self._write("images", when, [tfevents.image(when, step, tag, png.read_bytes())], None)
+            record = tfevents.image(when, step, tag, png.read_bytes())
+            self._write("images", when, [record], None, f".{self._image_bytes // _IMAGE_FILE_BYTES:06}")
+            self._image_bytes += len(record)
 
     def flush(self) -> None:
         """The attempt is over, and no further rank will report."""
@@ -76,10 +80,12 @@ class AttemptBoard:
         self._last_mean[name] = step
         return [tfevents.scalars(since, step, {name: sum(by_rank.values()) / len(by_rank)})]
 
-    def _write(self, folder: str, when: float, records: list[bytes], replaces_from: int | None) -> None:
+    def _write(
+        self, folder: str, when: float, records: list[bytes], replaces_from: int | None, part: str = ""
+    ) -> None:
         if not records:
             return
-        path = self._root / folder / self._file_name
+        path = self._root / folder / (self._file_name + part)
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             start = [] if replaces_from is None else [tfevents.session_start(when, replaces_from)]

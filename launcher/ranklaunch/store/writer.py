@@ -102,7 +102,8 @@ class RunWriter:
     def add_event(self, kind: str, **fields: Any) -> None:
         event = {"time": time.time(), "kind": kind, **fields}
         append(self.run.events_file, json.dumps(event).encode() + b"\n")
-        self._show_on_board(event)
+        with self._board_is_optional():
+            self._show_on_board(event)
 
     def _show_on_board(self, event: Mapping[str, Any]) -> None:
         if event["kind"] == "attempt":
@@ -134,7 +135,17 @@ class RunWriter:
         path.parent.mkdir(exist_ok=True)
         append(path, "".join(json.dumps(line) + "\n" for line in lines).encode())
         if self._board:
-            self._board.add_scalars(rank, points)
+            with self._board_is_optional():
+                self._board.add_scalars(rank, points)
+
+    @contextlib.contextmanager
+    def _board_is_optional(self) -> Iterator[None]:
+        """It only repeats what the folder holds. A full disk shows on the other files too."""
+        try:
+            yield
+        except OSError as error:
+            self._board = None
+            self.add_event("warning", text=f"no more TensorBoard files for this attempt: {error}")
 
     def add_log(self, source: logs.Source, when: float, data: bytes) -> None:
         logs.append_chunk(self.run.logs, source, when, data)

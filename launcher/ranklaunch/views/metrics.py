@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import functools
-import io
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, BinaryIO
 
 from ranklaunch.store.run import POINT_KEYS
@@ -68,15 +68,14 @@ def summary_table(points: Iterable[Point]) -> str:
     return table(rows) if len(rows) > 1 else "no metrics have been reported"
 
 
-def write_csv(points: Iterable[Point], file: BinaryIO) -> None:
+def write_csv(read_points: Callable[[], Iterable[Point]], file: BinaryIO) -> None:
     """In UTF-8. Excel sees that only by a byte-order mark, which scripts trip over, so ASCII gets none."""
     cell = functools.cache(_as_text_cell)
-    rows = io.StringIO()
+    is_ascii = all(cell(point["name"]).isascii() for point in read_points())
+    rows = codecs.getwriter("utf-8" if is_ascii else "utf-8-sig")(file)
     writer = csv.DictWriter(rows, POINT_KEYS, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
-    writer.writerows({**point, "name": cell(point["name"])} for point in points)
-    text = rows.getvalue()
-    file.write(text.encode("ascii" if text.isascii() else "utf-8-sig"))
+    writer.writerows({**point, "name": cell(point["name"])} for point in read_points())
 
 
 def _as_text_cell(name: str) -> str:

@@ -6,7 +6,6 @@ however the terminal has rewrapped it. No mode of the terminal is left changed.
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import importlib.util
 import locale
@@ -36,7 +35,7 @@ def can_hold_a_panel(*descriptors: int) -> bool:
         and len({os.fstat(descriptor).st_rdev for descriptor in descriptors}) == 1
         and not os.environ.get("NO_COLOR")
         and os.environ.get("TERM", "dumb") not in ("", "dumb", "unknown")
-        and codecs.lookup(locale.getpreferredencoding(False)).name == "utf-8"
+        and locale.nl_langinfo(locale.CODESET).upper() == "UTF-8"
         and importlib.util.find_spec("rich") is not None  # a cluster's head need not have it
     )
 

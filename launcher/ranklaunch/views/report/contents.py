@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ranklaunch.store.run import RunFolder
+from ranklaunch.store.run import RunFolder, is_inside
 from ranklaunch.views.metrics import standing_values
 from ranklaunch.views.report import curves, images, logs, ranks, settings, timeline
 
@@ -24,7 +24,7 @@ class RunContents:
     def __init__(self, run: RunFolder, runs_on_page: int) -> None:
         """A job that its cluster has not started has a status, and maybe no file at all."""
         self.status = status = run.status()
-        events = [event for event in run.events() if "kind" in event and "time" in event]
+        events = list(run.events())
         reports = timeline.Reports()
         values = standing_values(reports.noting(run.metrics()))
         self.most_rows = min(_MOST_ROWS_A_TABLE, max(4, _TABLE_ROWS // runs_on_page))
@@ -45,10 +45,11 @@ class RunContents:
         blamed = [status["cause"], *(attempt.cause for attempt in self.attempts), *self.stragglers]
         notable = {blame["rank"] for blame in blamed if blame}
         self.ranks = ranks.rank_table(status, values, notable, self.most_rows)
-        self.log = logs.excerpt(run.logs, notable, _LOG_BYTES // runs_on_page)
+        self.log = logs.excerpt(run, notable, _LOG_BYTES // runs_on_page)
         self.gallery = images.gallery(run.path, events, _IMAGE_BYTES // runs_on_page)
 
-        self.spec = run.spec_file.read_text("utf-8", "replace") if run.spec_file.is_file() else ""
+        has_spec = run.spec_file.is_file() and is_inside(run.path, run.spec_file)
+        self.spec = run.spec_file.read_text("utf-8", "replace") if has_spec else ""
         made_by = run.record().get("version") if run.is_run() else None
         self.versions = ({"ranklaunch": made_by} if made_by else {}) | status.get("versions", {})
         self.settings = settings.settings_of(self.spec, self.versions)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import io
 import itertools
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image
+
+from ranklaunch.store.run import is_inside
 
 LONGEST_SIDE = 320
 _MOST_STEPS = 6  # of one name and rank
@@ -56,10 +57,9 @@ def _spread(steps: Iterable[int]) -> list[int]:
 
 
 def _data_url(folder: Path, name: str) -> str | None:
-    """The folder may be somebody else's, and the page gets passed on: no name or link may lead outside."""
     try:
-        path = Path(os.path.realpath(folder / name))
-        if not path.is_relative_to(os.path.realpath(folder)) or not path.is_file():
+        path = folder / name
+        if not is_inside(folder, path) or not path.is_file():
             return None
         with Image.open(path, formats=["PNG"]) as image:
             image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))

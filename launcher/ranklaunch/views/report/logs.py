@@ -10,6 +10,7 @@ from typing import NamedTuple
 from jinja2.utils import htmlsafe_json_dumps
 
 from ranklaunch.store.logs import SCHEDULER, Block, LogCursor, Source, sources
+from ranklaunch.store.run import RunFolder, is_inside
 from ranklaunch.views.folding import NOISE
 from ranklaunch.views.logs import LineFilter
 from ranklaunch.views.terminal import displayed_lines
@@ -36,6 +37,9 @@ class Excerpt:
 
 
 class _Stream(LogCursor):
+    def lies_in(self, folder: Path) -> bool:
+        return is_inside(folder, self._path)
+
     def size(self) -> int:
         return self._path.stat().st_size
 
@@ -71,9 +75,10 @@ class _Lines(LineFilter):
         ]
 
 
-def excerpt(root: Path, notable: Collection[int], budget: int) -> Excerpt:
+def excerpt(run: RunFolder, notable: Collection[int], budget: int) -> Excerpt:
     """`budget` is in bytes of the page. Notable ranks and late attempts are the last to be left out."""
-    found = sources(root)
+    root = run.logs
+    found = [source for source in sources(root) if _Stream(root, source).lies_in(run.path)]
     found.sort(key=lambda s: (s.rank not in notable, s.rank != 0, -s.attempt, s.rank == SCHEDULER, s.rank))
     chosen = sorted(found[: max(2, budget // _LEAST_BYTES_A_STREAM)])
     result = Excerpt(chosen, [], 0, len(found) - len(chosen))
