@@ -94,7 +94,7 @@ def our_logits(weights: str, images: Array) -> Array:
     preparation.first_weights(recipe, params, group)
     recipe.net.set_train(False)
     labels = ms.Tensor(np.zeros(len(images), np.int32))
-    return np.array(runtime.in_mode(recipe.predict, params)(labels, ms.Tensor(images)).asnumpy())
+    return np.array(runtime.in_mode(recipe.predict, params, "predict")(labels, ms.Tensor(images)).asnumpy())
 
 
 if __name__ == "__main__":
