@@ -52,10 +52,6 @@ def choice(default: str | None, among: Iterable[str]) -> Any:
     return _field(default, Rule(f"one of {', '.join(names)}", lambda value: value in names, str, names))
 
 
-def text(default: str | None = None) -> Any:
-    return _field(default, Rule("text", _is_text, str))
-
-
 def path(default: str | None = None) -> Any:
     """A file or folder on the ranks' nodes. A relative one starts at the workdir."""
     return _field(default, Rule("a path, or ${inputs.NAME}", _is_path, os.path.expanduser, is_path=True))

@@ -12,7 +12,6 @@ from ranklaunch_worker.train.options import Span
 Problem = tuple[str, str]  # the parameter's name, and what is wrong with it
 P = TypeVar("P", bound="TrainParams")
 
-OPTIMIZERS = ("momentum", "sgd", "adam", "lars")
 _OF_A_GROUP = ("lr", "schedule", "weight_decay", *schedules.SETTINGS)
 
 
@@ -27,7 +26,7 @@ class TrainParams:
     accumulate: int = options.integer(1, least=1)
     reader_threads: int = options.integer(0, least=0)
 
-    optimizer: str = options.choice("momentum", OPTIMIZERS)
+    optimizer: str = options.choice("momentum", ("momentum", "sgd", "adam", "lars"))
     momentum: float = options.fraction(0.9)
     beta2: float | None = options.fraction(None)
     lars_coefficient: float | None = options.positive(None)

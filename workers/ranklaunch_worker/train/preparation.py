@@ -38,6 +38,8 @@ def first_weights(recipe: Recipe, params: TrainParams, group: Group) -> None:
     if params.pretrained:
         for remark in pretrained.load(recipe, params):
             group.note(remark)
+    if group.size == 1:
+        return
     weights = shared_by_ranks(recipe.net)
     digests = group.gather(np.array(list(bytes.fromhex(digest_of(weights))), np.float32))
     if (digests != digests[0]).any():

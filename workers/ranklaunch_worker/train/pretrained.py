@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -91,7 +92,7 @@ def _newest_file(path: Path) -> Path:
 
 
 def _numbers_in(name: str) -> list[int]:
-    return [int(word) for word in "".join(c if c.isdecimal() else " " for c in name).split()]
+    return [int(word) for word in re.findall(r"\d+", name)]
 
 
 def _read(file: Path) -> dict[str, Array]:

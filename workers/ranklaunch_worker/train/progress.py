@@ -34,9 +34,9 @@ class Progress:
         if position % self.per_epoch == 0:
             means, steps = _means(self._of_epoch), len(self._of_epoch)
             if self.per_epoch >= self.every:  # short epochs would say more than `every` asks for
-                losses = "".join(f"mean {name} {means[name]:.4g}, " for name in means if name == "loss")
+                loss = f"mean loss {means['loss']:.4g}, " if "loss" in means else ""
                 speed = f"{self.global_batch / means['batch_cost']:.4g} images/s on all ranks"
-                yield f"{epoch} took {means['batch_cost'] * steps:.1f} s: {losses}{speed}"
+                yield f"{epoch} took {means['batch_cost'] * steps:.1f} s: {loss}{speed}"
             self._of_epoch = []
 
 

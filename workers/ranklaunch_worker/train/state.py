@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import json
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import mindspore as ms
 import numpy as np
@@ -76,8 +74,8 @@ class State:
 
     def load(self, folder: Path, counts_epochs: bool) -> tuple[int, list[str]]:
         """Restore everything. Returns the step, and remarks on whatever has changed since."""
-        with _explained(folder):
-            header = _read_header(folder)
+        try:
+            header = json.loads((folder / HEADER).read_text())
             saved = self._settings_in(header, folder)
             step, scale = int(header["step"]), (float(header["scale_now"]), int(header["calm_steps"]))
             self.lead = int(header["lead"]) if counts_epochs else 0
@@ -85,6 +83,11 @@ class State:
             with np.load(folder / OPTIMIZERS, allow_pickle=False) as archive:
                 optimizer_state = dict(archive)
             rows = np.load(folder / STATISTICS, allow_pickle=False)
+        except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
+            raise UsageError(
+                f"the checkpoint {folder} is damaged or was not written by a recipe ({_one_line(error)}): "
+                "resume from an earlier one, or start a new run"
+            ) from error
         if self.scale.window and saved.loss_scale == self.settings.loss_scale:
             self.scale.value, self.scale.calm_steps = scale
         _restore(self.model, model, folder)
@@ -97,6 +100,11 @@ class State:
         return step, self._changes_since(saved)
 
     def _settings_in(self, header: Mapping[str, object], folder: Path) -> Settings:
+        if header["format"] != FORMAT:
+            raise UsageError(
+                f"the checkpoint {folder} has format {header['format']}, and this version reads format "
+                f"{FORMAT}: resume with the version of ranklaunch that wrote it"
+            )
         now = asdict(self.settings)
         for name in ("recipe", "optimizer"):
             if header[name] != now[name]:
@@ -121,27 +129,6 @@ class State:
             for name, effect in effects.items()
             if old[name] != new[name]
         ]
-
-
-@contextmanager
-def _explained(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
-        raise UsageError(
-            f"the checkpoint {folder} is damaged or was not written by a recipe ({_one_line(error)}): "
-            "resume from an earlier one, or start a new run"
-        ) from error
-
-
-def _read_header(folder: Path) -> dict[str, Any]:
-    header: dict[str, Any] = json.loads((folder / HEADER).read_text())
-    if header["format"] != FORMAT:
-        raise UsageError(
-            f"the checkpoint {folder} has format {header['format']}, and this version reads format "
-            f"{FORMAT}: resume with the version of ranklaunch that wrote it"
-        )
-    return header
 
 
 def _read_model(path: Path) -> dict[str, Array]:

@@ -8,8 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ranklaunch.views.metrics import Steps, means
-
-_TIMINGS = ("batch_cost", "compute_cost", "reader_cost", "ips")
+from ranklaunch.views.summary import TIMINGS
 
 
 @dataclass
@@ -25,7 +24,7 @@ class Curve:
 
 
 def in_reading_order(names: Iterable[str]) -> list[str]:
-    return sorted(names, key=lambda name: (name != "loss", name[:4] != "val/", name in _TIMINGS, name))
+    return sorted(names, key=lambda name: (name != "loss", name[:4] != "val/", name in TIMINGS, name))
 
 
 def thinned(values: Steps, most_points: int) -> Curve:

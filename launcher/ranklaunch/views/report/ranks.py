@@ -9,10 +9,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ranklaunch.control.pace import COMPUTE, DATA, STEP
 from ranklaunch.views.metrics import Steps
 from ranklaunch.views.report.curves import in_reading_order
 
-_COSTS = ("reader_cost", "compute_cost", "batch_cost")
+_COSTS = (DATA, COMPUTE, STEP)
 _MOST_COLUMNS = 5
 
 

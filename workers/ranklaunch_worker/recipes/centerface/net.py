@@ -10,7 +10,7 @@ import numpy as np
 from mindspore import nn
 
 from ranklaunch_worker.recipes.centerface.faces import LANDMARKS
-from ranklaunch_worker.recipes.weights import he_normal, normal
+from ranklaunch_worker.recipes.weights import he_normal, normal, uniform
 
 # For each map that feeds the neck: runs of blocks as (expansion, channels, repeats, first stride).
 _STAGES = (
@@ -78,7 +78,7 @@ class Merge(nn.Cell):
     def __init__(self, channels: int, skip_channels: int, rng: np.random.Generator) -> None:
         super().__init__()
         bound = 1 / math.sqrt(channels * 4)  # He uniform with a = sqrt(5)
-        weight = ms.Tensor(rng.uniform(-bound, bound, (channels, channels, 2, 2)).astype(np.float32))
+        weight = uniform(rng, (channels, channels, 2, 2), bound)
         self.up = _activated(nn.Conv2dTranspose(channels, channels, 2, stride=2, weight_init=weight))
         self.conv = _activated(_conv(skip_channels, channels, 1, rng))
 

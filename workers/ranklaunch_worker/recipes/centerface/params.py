@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ranklaunch_worker.train import options
-from ranklaunch_worker.train.params import OPTIMIZERS, Problem, TrainParams
+from ranklaunch_worker.train.params import Problem, TrainParams
 
 _DEEPEST_STRIDE = 32
 
@@ -14,11 +14,11 @@ _DEEPEST_STRIDE = 32
 class CenterFaceParams(TrainParams):
     default_epochs: ClassVar[float] = 140
 
-    batch_size: int = options.integer(8, least=1)
-    reader_threads: int = options.integer(4, least=0)
-    optimizer: str = options.choice("adam", OPTIMIZERS)
-    lr: float = options.positive(4e-3)
-    weight_decay: float = options.non_negative(0.0)
+    batch_size: int = 8
+    reader_threads: int = 4
+    optimizer: str = "adam"
+    lr: float = 4e-3
+    weight_decay: float = 0.0
 
     data: str | None = options.path()
     width: float = options.positive(1.0)

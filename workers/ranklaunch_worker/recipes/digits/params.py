@@ -12,7 +12,7 @@ from ranklaunch_worker.train.params import Problem, TrainParams
 class DigitsParams(TrainParams):
     default_epochs: ClassVar[float] = 15
 
-    lr: float = options.positive(0.1)
+    lr: float = 0.1
     width: int = options.integer(64, least=1)
     batch_norm: bool = options.flag(False)
     dropout: float = options.fraction(0.0)

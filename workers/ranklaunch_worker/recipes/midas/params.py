@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ranklaunch_worker.train import options, schedules
-from ranklaunch_worker.train.params import OPTIMIZERS, Problem, TrainParams
+from ranklaunch_worker.train import options
+from ranklaunch_worker.train.params import Problem, TrainParams
 
 STRIDE = 32  # the encoder halves a picture five times
 STAGES = 4
@@ -15,12 +15,12 @@ STAGES = 4
 class MidasParams(TrainParams):
     default_epochs: ClassVar[float] = 400
 
-    batch_size: int = options.integer(8, least=1)
-    reader_threads: int = options.integer(4, least=0)
-    optimizer: str = options.choice("adam", OPTIMIZERS)
-    weight_decay: float = options.non_negative(0.0)
-    lr: float = options.positive(1e-4)
-    schedule: str = options.choice("constant", schedules.SCHEDULES)
+    batch_size: int = 8
+    reader_threads: int = 4
+    optimizer: str = "adam"
+    weight_decay: float = 0.0
+    lr: float = 1e-4
+    schedule: str = "constant"
 
     data: str | None = options.path()
     kitti: str | None = options.path()

@@ -9,7 +9,7 @@ import numpy as np
 from mindspore import nn, ops
 
 from ranklaunch_worker.recipes.pix2pix.params import LEAST_DEPTH, Pix2PixParams
-from ranklaunch_worker.recipes.weights import normal
+from ranklaunch_worker.recipes.weights import normal, uniform
 
 _KERNEL = 4
 _SLOPE = 0.2
@@ -52,7 +52,7 @@ class Layers:
             return normal(self.rng, shape, gain)
         if self.params.init == "xavier":
             bound = gain * math.sqrt(6 / ((rows + columns) * _KERNEL**2))
-            return ms.Tensor(self.rng.uniform(-bound, bound, shape), ms.float32)
+            return uniform(self.rng, shape, bound)
         return ms.Tensor(np.full(shape, 0.001, np.float32))
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ranklaunch_worker.train import options, schedules
-from ranklaunch_worker.train.params import OPTIMIZERS, Problem, TrainParams
+from ranklaunch_worker.train import options
+from ranklaunch_worker.train.params import Problem, TrainParams
 
 # The outer four levels widen and the innermost has no skip. Any levels between them take the dropout.
 LEAST_DEPTH = 5
@@ -15,14 +15,14 @@ LEAST_DEPTH = 5
 class Pix2PixParams(TrainParams):
     default_epochs: ClassVar[float] = 200
 
-    batch_size: int = options.integer(1, least=1)
-    validation_batch_size: int | None = options.integer(1, least=1)
-    reader_threads: int = options.integer(4, least=0)
-    optimizer: str = options.choice("adam", OPTIMIZERS)
-    momentum: float = options.fraction(0.5)
-    weight_decay: float = options.non_negative(0.0)
-    lr: float = options.positive(2e-4)
-    schedule: str = options.choice("hold_linear", schedules.SCHEDULES)
+    batch_size: int = 1
+    validation_batch_size: int | None = 1
+    reader_threads: int = 4
+    optimizer: str = "adam"
+    momentum: float = 0.5
+    weight_decay: float = 0.0
+    lr: float = 2e-4
+    schedule: str = "hold_linear"
 
     data: str | None = options.path()
     input_half: str = options.choice("right", ("right", "left"))

@@ -7,7 +7,7 @@ import math
 import mindspore as ms
 import numpy as np
 
-from ranklaunch_worker.recipes.weights import he_normal, normal
+from ranklaunch_worker.recipes.weights import he_normal, normal, uniform
 
 _DENSE_DEVIATION = 0.01
 _LEFT_BY_THE_CUT = 0.8796  # the deviation of a standard normal that is cut at 2
@@ -16,7 +16,7 @@ _LEFT_BY_THE_CUT = 0.8796  # the deviation of a standard normal that is cut at 2
 def conv_weight(kind: str, rng: np.random.Generator, inputs: int, outputs: int, kernel: int) -> ms.Tensor:
     shape, fan_in, fan_out = (outputs, inputs, kernel, kernel), inputs * kernel**2, outputs * kernel**2
     if kind == "xavier_uniform":
-        return _uniform(rng, shape, math.sqrt(6 / (fan_in + fan_out)))
+        return uniform(rng, shape, math.sqrt(6 / (fan_in + fan_out)))
     if kind == "truncated_normal":
         return _truncated_normal(rng, shape, fan_in**-0.5 / _LEFT_BY_THE_CUT)
     return he_normal(rng, shape, fan_out)
@@ -25,14 +25,10 @@ def conv_weight(kind: str, rng: np.random.Generator, inputs: int, outputs: int, 
 def dense_weight(kind: str, rng: np.random.Generator, inputs: int, outputs: int) -> ms.Tensor:
     shape = (outputs, inputs)
     if kind == "he_uniform":
-        return _uniform(rng, shape, inputs**-0.5)  # He's bound at the zoo's slope, the root of 5
+        return uniform(rng, shape, inputs**-0.5)  # He's bound at the zoo's slope, the root of 5
     if kind == "truncated_normal":
         return _truncated_normal(rng, shape, _DENSE_DEVIATION)
     return normal(rng, shape, _DENSE_DEVIATION)
-
-
-def _uniform(rng: np.random.Generator, shape: tuple[int, ...], bound: float) -> ms.Tensor:
-    return ms.Tensor(rng.uniform(-bound, bound, shape).astype(np.float32))
 
 
 def _truncated_normal(rng: np.random.Generator, shape: tuple[int, ...], deviation: float) -> ms.Tensor:

@@ -12,7 +12,7 @@ TEN_CLASSES = 10  # of every data set but imagenet, whose folders decide
 
 @dataclass(frozen=True)
 class ResNet50Params(TrainParams):
-    reader_threads: int = options.integer(4, least=0)
+    reader_threads: int = 4
 
     data: str | None = options.path()
     dataset: str | None = options.choice(None, (*_ON_DISK, "digits", "synthetic"))
