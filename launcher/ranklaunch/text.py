@@ -6,19 +6,28 @@ from pathlib import Path
 
 from ranklaunch.errors import InputError
 
+MAX_FILE_BYTES = 64 << 20
 
-def read_text(path: Path) -> str:
+
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """The file's text without a byte-order mark and with plain line ends."""
     try:
-        data = path.read_bytes()
+        with open(path, "rb") as file:
+            data = file.read(limit + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(data) > limit:
+        raise InputError(
+            f"{path} is larger than {limit >> 20} MiB, the limit for such a file. Check the path."
+        )
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    if "\0" in text[:2]:  # UTF-32, or UTF-16 without its mark, which would read as lines that mean nothing
+        raise InputError(f"{path}:1: this is not UTF-8 text. Save the file as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

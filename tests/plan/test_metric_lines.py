@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ranklaunch.node.metric_lines import MetricLines, StepCounter
+from ranklaunch.node.metric_lines import LONGEST_LINE, MetricLines, StepCounter
 
 
 def points(*lines, patterns=(), counter=None):
@@ -168,4 +168,4 @@ def test_long_lines_hide_nothing(start, filler):
 
 
 def test_a_number_cut_by_the_length_limit_is_dropped():
-    assert points("step: 1".ljust(1992) + "loss: 1234") == []
+    assert points("step: 1".ljust(LONGEST_LINE - 8) + "loss: 1234") == []

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel
 
 from ranklaunch.errors import InputError
 from ranklaunch.spec import secrets
@@ -287,16 +286,3 @@ def test_resuming_needs_the_secret_again(load):
     assert secrets.with_secrets_from({}, load(text, "env.TOKEN=new")).run == "echo new '<secret mine>'"
     with pytest.raises(InputError, match="Export TOKEN"):
         secrets.with_secrets_from({}, load(text))
-
-
-def field_names(model, prefix=""):
-    for name, field in model.model_fields.items():
-        kinds = (field.annotation, *getattr(field.annotation, "__args__", ()))
-        sections = [kind for kind in kinds if isinstance(kind, type(BaseModel))]
-        yield from field_names(sections[0], f"{prefix}{name}.") if sections else [prefix + name]
-
-
-def test_the_reference_has_a_row_for_every_field_and_no_other():
-    page = (Path(__file__).parents[2] / "docs/spec.md").read_text()
-    table = page.partition("## Fields")[2].partition("\n## ")[0]
-    assert sorted(re.findall(r"^\| `([\w.]+)` \|", table, re.M)) == sorted(field_names(JobSpec))

@@ -9,12 +9,16 @@ import signal
 import sys
 
 import click
+from click.shell_completion import CompletionItem
 
 import ranklaunch
+from ranklaunch.cli import completion
 from ranklaunch.errors import LaunchError
+from ranklaunch.plan.platform import refuse_other_systems
 from ranklaunch.views.terminal import harmless
 
 COMMANDS = (
+    "init",
     "run",
     "submit",
     "ls",
@@ -29,7 +33,10 @@ COMMANDS = (
     "pull",
     "ranktable",
     "doctor",
+    "schema",
+    "completion",
 )
+_STARTS_RANKS = ("run", "resume", "doctor")
 
 
 class _Commands(click.Group):
@@ -42,12 +49,18 @@ class _Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0] not in (*COMMANDS, "-h", "--help", "--version"):
             near = difflib.get_close_matches(args[0], COMMANDS, n=1)
-            if near and args[0].isalpha() and not os.path.exists(args[0]):
+            if near and args[0].isalpha() and not os.path.exists(args[0]) and not ctx.resilient_parsing:
                 raise click.UsageError(
                     f"{args[0]} is neither a command nor a spec file. Did you mean {near[0]}?", ctx
                 )
             args = ["run", *args]
+        if args and args[0] in _STARTS_RANKS and not (ctx.resilient_parsing or {"-h", "--help"} & set(args)):
+            refuse_other_systems(sys.platform)
         return super().parse_args(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        found = super().shell_complete(ctx, incomplete)
+        return found if incomplete.startswith("-") else completion.commands_or_specs(found, incomplete)
 
 
 @click.group(
@@ -67,6 +80,8 @@ def launch() -> None:
 
 def main() -> None:
     try:
+        if os.name != "posix":  # where most commands cannot even be imported
+            refuse_other_systems(sys.platform)
         launch(prog_name="launch", standalone_mode=False)
     except click.ClickException as error:
         error.show()

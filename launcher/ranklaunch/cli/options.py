@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 
 import click
 
+from ranklaunch.cli import completion
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 spec_argument = click.argument("spec_file", metavar="SPEC", type=click.Path(path_type=Path, readable=False))
-run_argument = click.argument("reference", metavar="[RUN]", required=False)
+run_argument = click.argument("reference", metavar="[RUN]", required=False, shell_complete=completion.runs)
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="FIELD=VALUE", help="Change a field, as in params.lr=0.01."
 )

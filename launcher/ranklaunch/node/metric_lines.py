@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from ranklaunch.node.metric_names import MetricNames
+from ranklaunch.node.patterns import Patterns
+
 Point = tuple[int, dict[str, float]]
 
-_LONGEST_LINE = 2000
+LONGEST_LINE = 10_000
 # These patterns read lines whose white space has been squeezed, so none of them backtracks far.
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan\b|inf(?:inity)?\b)"
 _IS = r"(?: ?[:=]| is\b) ?"
@@ -90,7 +94,12 @@ class StepCounter:
 class MetricLines:
     def __init__(self, patterns: Sequence[str], common_lines: bool, counter: StepCounter) -> None:
         self.counter = counter
-        self._patterns = [re.compile(pattern) for pattern in patterns]
+        self._notices: dict[str, bool] = {}  # whether each has been taken
+        notify = functools.partial(
+            _add_notice, self._notices
+        )  # no method: a cycle would keep the child alive
+        self.names = MetricNames(notify)
+        self._patterns = Patterns(patterns, notify)
         self._common_lines = common_lines
         self._epoch: int | None = None
         self._step = 0
@@ -103,17 +112,29 @@ class MetricLines:
         """Take a step that the script reported itself, for lines that name none."""
         self._step, self._has_steps = step, True
 
+    def take_notices(self) -> list[str]:
+        """What the user should know about limits that were reached; each comes once."""
+        new = [text for text, is_taken in self._notices.items() if not is_taken]
+        self._notices.update(dict.fromkeys(new, True))
+        return new
+
+    def close(self) -> None:
+        self._patterns.close()
+
     def read(self, text: str) -> Iterator[Point]:
         if not self._patterns and not self._may_be_common(text):
             if text:
                 self._doubted = _Line()
             return
-        for line in _COLOUR.sub("", text).splitlines():
-            if len(line) > _LONGEST_LINE:
-                line = line[:_LONGEST_LINE].rstrip("0123456789.eE+-")  # half a number is a wrong one
+        lines = _COLOUR.sub("", text).splitlines()
+        lines = [line if len(line) <= LONGEST_LINE else self._cut(line) for line in lines]
+        matches = self._patterns.search(lines)
+        for index, line in enumerate(lines):
             doubted, self._doubted = self._doubted, _Line()
             found = self._common(" ".join(line.split()), doubted) if self._may_be_common(line) else _Line()
-            self._add_own(line, found)
+            self._add_own([groups[index] for groups in matches if index in groups], found)
+            if found.values:
+                found.values = self.names.admit(found.values)
             if found.epoch is not None:
                 self._epoch = found.epoch
             if found.position is not None and found.is_global:
@@ -125,6 +146,15 @@ class MetricLines:
             elif not self._has_steps:
                 self._count(found)
             yield self._step, found.values
+
+    def _cut(self, line: str) -> str:
+        if self._patterns or self._may_be_common(line[LONGEST_LINE:]):
+            _add_notice(
+                self._notices,
+                f"metrics are read from only the first {LONGEST_LINE:,} characters of a line; the log has "
+                "all of it. If some are missing, print them on a line of their own.",
+            )
+        return line[:LONGEST_LINE].rstrip("0123456789.eE+-")  # half a number is a wrong one
 
     def _may_be_common(self, text: str) -> bool:
         return self._common_lines and any(map(text.lower().__contains__, _KEYWORDS))
@@ -168,12 +198,12 @@ class MetricLines:
         has_begun = self._step or self._has_steps or self._epoch is not None or doubted.position is not None
         return bool(_VALUE.fullmatch(line) and (has_begun or "_" not in name))
 
-    def _add_own(self, line: str, found: _Line) -> None:
+    def _add_own(self, matches: list[dict[str, str]], found: _Line) -> None:
         """What the user's patterns say wins."""
         numbers: dict[str, float] = {}
-        for pattern in self._patterns:
-            for name, text in match.groupdict().items() if (match := pattern.search(line)) else ():
-                with contextlib.suppress(ValueError, AttributeError):
+        for groups in matches:
+            for name, text in groups.items():
+                with contextlib.suppress(ValueError):
                     numbers[name.replace("__", "/")] = float(text.lstrip("[(").rstrip(",;.])%"))
         epoch, step = (_whole(numbers.pop(name, -1)) for name in ("epoch", "step"))
         if epoch is not None:
@@ -204,6 +234,10 @@ class _Line:
         """With the epoch and position of the lines just before, where it names none."""
         source = earlier if self.position is None and self.epoch is None else self
         return replace(source, epoch=earlier.epoch if self.epoch is None else self.epoch, values=self.values)
+
+
+def _add_notice(notices: dict[str, bool], text: str) -> None:
+    notices.setdefault(text, False)
 
 
 def _name(match: re.Match[str], held_out: bool) -> str:

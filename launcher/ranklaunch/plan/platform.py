@@ -10,6 +10,16 @@ MODELARTS_TABLE_NAME = "jobstart_hccl.json"
 _RANK_AND_SIZE = (("RANK_ID", "RANK_SIZE"), ("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"))
 
 
+def refuse_other_systems(system: str) -> None:
+    """`system` is `sys.platform`. pip installs ranklaunch on macOS and Windows too."""
+    if system != "linux":
+        name = {"darwin": "macOS", "win32": "Windows"}.get(system, system)
+        raise InputError(
+            f"this needs Linux, and this machine runs {name}. "
+            "Use a Linux server, a container or, on Windows, WSL 2."
+        )
+
+
 def refuse_inside_a_rank(env: Mapping[str, str], ancestors: list[str]) -> None:
     """Every one of the outer launcher's ranks would start a whole job of its own."""
     pairs = list(_RANK_AND_SIZE)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +9,10 @@ from typing import Any
 import yaml
 
 from ranklaunch.errors import InputError
+from ranklaunch.spec.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
 
 FieldPath = tuple[str | int, ...]
 
-MAX_VALUES = 100_000  # aliases can make a small file stand for a huge one
-MAX_DEPTH = 32
 _TEXT_FIELDS = {"name", "workdir", "recipe", "run", "setup", "python", "env", "outputs", "metrics"}
 _TEXT_FIELDS |= {"inputs", "storage", "slurm", "kubernetes"}
 _NEVER_LISTS = {"name", "workdir", "recipe", "setup", "python"}
@@ -28,12 +26,39 @@ _LOOKALIKES = {
 _NULLS = ("", "~", "null", "Null", "NULL")
 _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?|[-+]?\.(inf|nan)", re.I | re.A)
 _INT = re.compile(r"[-+]?\d+(_\d+)*", re.A)
-
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_TOO_MANY = f"the spec has more than {MAX_VALUES:,} values"
+_TOO_DEEP = f"the spec is nested more than {MAX_DEPTH} levels deep"
+_KEEP_DATA_OUT = "Keep data in a file of its own."
 
 _Entry = tuple[yaml.Node, yaml.Node]
 
 
+class _PastLimit(yaml.MarkedYAMLError):
+    pass
+
+
 class _Loader(yaml.SafeLoader):
+    _values = _depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Stops at the limits, since parsing all of a file that is past them takes long."""
+        self._values += index is not None or not isinstance(parent, yaml.MappingNode)  # a key is no value
+        if self._values > MAX_VALUES or self._depth > MAX_DEPTH:
+            problem = _TOO_DEEP if self._depth > MAX_DEPTH else _TOO_MANY
+            raise _PastLimit(problem=problem, problem_mark=self.peek_event().start_mark)  # type: ignore[no-untyped-call]
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+    def scan_flow_scalar(self, style: Any) -> Any:
+        try:
+            return super().scan_flow_scalar(style)
+        except (ValueError, OverflowError):  # as for \UFFFFFFFF
+            problem, mark = "found an escape that is no character", self.get_mark()
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark) from None
+
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         """Types depend on the field, so a node has a tag only if the text gives it one."""
         return ""
@@ -45,8 +70,9 @@ class Document:
         self._places: dict[FieldPath, str] = {(): f"{source}:1"}
         self._overridden: dict[yaml.Node, str] = {}
         self._typed: dict[yaml.Node, str] = {}  # what followed the = of each override
-        self._values = 0
-        root = self._parse(text)
+        self._values = self._characters = 0
+        # Nobody sees a blank at a line's end, but after a backslash it would split a command in two.
+        root = self._parse("\n".join(line.rstrip(" \t") for line in text.split("\n")))
         for override in overrides:
             self._override(root, override)
         self._params_are_text = any(
@@ -63,15 +89,15 @@ class Document:
     def _parse(self, text: str) -> yaml.MappingNode:
         try:
             root = yaml.compose(text, Loader=_Loader)
+        except _PastLimit as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            raise InputError(f"{self._source}:{line}: {error.problem}. {_KEEP_DATA_OUT}") from None
         except yaml.MarkedYAMLError as error:
             raise InputError(f"{self._source}:{_syntax_problem(error, text)}") from None
         except yaml.reader.ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
             problem = f"it holds the control character {error.character:#04x}"
             raise InputError(f"{self._source}:{line}: not valid YAML ({problem}). Remove it.") from None
-        except (yaml.YAMLError, RecursionError) as error:
-            problem = str(error).splitlines()[0]
-            raise InputError(f"{self._source}:1: not valid YAML ({problem}). Is this a job spec?") from None
         if not isinstance(root, yaml.MappingNode):
             raise InputError(f"{self._source}:1: expected fields such as 'run: python train.py'.")
         return root
@@ -81,6 +107,8 @@ class Document:
         names = dotted.split(".")
         if not equals or not all(names):
             raise InputError(f"--set {dotted}: expected FIELD=VALUE, as in --set params.lr=0.01")
+        if len(names) > MAX_DEPTH:
+            raise InputError(f"--set {dotted}: {_TOO_DEEP}. {_KEEP_DATA_OUT}")
         section = root
         for depth, name in enumerate(names, 1):
             section.value = self._entries(section, tuple(names[: depth - 1]), None)
@@ -104,7 +132,8 @@ class Document:
                 section = node
 
     def _value(self, node: yaml.Node, path: FieldPath, override: str | None) -> Any:
-        self._count(path, len(path))
+        self._values += 1
+        self._check_limits(path, len(path))
         if node in self._typed and self._is_argument(path):
             node = yaml.ScalarNode("", self._typed[node])
         if node.tag and node.tag.removeprefix(_STANDARD_TAG) not in ("str", "int", "float", "bool", "null"):
@@ -116,8 +145,7 @@ class Document:
             for index, item in enumerate(node.value):
                 self._places[(*path, index)] = override or self._line(item)
             return [self._value(item, (*path, index), override) for index, item in enumerate(node.value)]
-        if "\0" in node.value:
-            raise InputError(f"{self.place(path)}: {dotted_name(path)} holds a NUL character. Remove it.")
+        self._check_text(node.value, path)
         return self._scalar(node, path)
 
     def _mapping(self, node: yaml.MappingNode, path: FieldPath, override: str | None) -> dict[str, Any]:
@@ -125,6 +153,7 @@ class Document:
         for key, value in self._entries(node, path, override):
             from_override = self._overridden.get(key, override)
             self._places[(*path, key.value)] = from_override or self._line(key)
+            self._check_text(key.value, (*path, key.value))
             fields[key.value] = self._value(value, (*path, key.value), from_override)
         return fields
 
@@ -135,13 +164,15 @@ class Document:
         merged: dict[str, _Entry] = {}
         own: dict[str, _Entry] = {}
         for key, value in node.value:
-            self._count(path, depth)
+            self._values += depth > 0  # merging is work too, even where it adds nothing
+            self._check_limits(path, depth)
             place = self._overridden.get(key, override) or self._line(key)
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{place}: a field's name must be a word. Quote text that holds braces.")
             if key.value == "<<":
                 for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                    self._count(path, depth)
+                    self._values += 1
+                    self._check_limits(path, depth)
                     if not isinstance(base, yaml.MappingNode):
                         raise InputError(f"{place}: '<<' needs fields to merge, as in '<<: *common'.")
                     for entry in self._entries(base, path, override, depth + 1):
@@ -153,11 +184,21 @@ class Document:
                 own[key.value] = key, value
         return list((merged | own).values())
 
-    def _count(self, path: FieldPath, depth: int) -> None:
-        self._values += 1
+    def _check_limits(self, path: FieldPath, depth: int) -> None:
         if self._values > MAX_VALUES or depth > MAX_DEPTH:
-            limits = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
-            raise InputError(f"{self.place(path)}: the spec has more than {limits}. Check its aliases.")
+            problem = _TOO_DEEP if depth > MAX_DEPTH else _TOO_MANY
+            raise InputError(f"{self.place(path)}: {problem}. Check its aliases.")
+
+    def _check_text(self, text: str, path: FieldPath) -> None:
+        self._characters += len(text)
+        if self._characters > MAX_CHARACTERS:
+            problem = f"the spec has more than {MAX_CHARACTERS:,} characters, with its aliases written out"
+            raise InputError(f"{self.place(path)}: {problem}. {_KEEP_DATA_OUT}")
+        if "\0" in text:
+            raise InputError(f"{self.place(path)}: {dotted_name(path)} holds a NUL character. Remove it.")
+        if _SURROGATE.search(text):
+            remedy = "Type the characters themselves, in UTF-8."
+            raise InputError(f"{self.place(path)}: {dotted_name(path)} is not valid Unicode. {remedy}")
 
     def _is_argument(self, path: FieldPath) -> bool:
         """Whether the value goes to the user's program as text."""
@@ -206,6 +247,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> str:
         remedy = "YAML allows no tabs here: use spaces."
     elif "'`'" in problem:
         remedy = "Remove Markdown's ``` lines, and quote text that starts with `."
+    elif "escape" in problem:
+        remedy = "Put text that holds backslashes in single quotes."
     elif "alias" in problem:
         remedy = "Quote text that starts with *."
     else:
@@ -233,6 +276,10 @@ def _override_node(names: list[str], text: str) -> yaml.Node:
     elif names[0] in _NEVER_LISTS:
         forms = () if names == ["setup"] else ('""', "''")
     if text[:1] + text.rstrip()[-1:] in forms:
-        with contextlib.suppress(yaml.YAMLError, RecursionError):
+        try:
             return yaml.compose(text, Loader=_Loader) or yaml.ScalarNode("", text)
+        except _PastLimit as error:
+            raise InputError(f"--set {'.'.join(names)}: {error.problem}. {_KEEP_DATA_OUT}") from None
+        except yaml.YAMLError:
+            pass
     return yaml.ScalarNode("", text)

@@ -7,21 +7,23 @@ import os
 import reprlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
+from unicodedata import normalize
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from ranklaunch.errors import InputError
 from ranklaunch.spec import rules
 from ranklaunch.spec.document import Document, FieldPath, dotted_name, lookalike_remedy
-from ranklaunch.spec.model import JobSpec
+from ranklaunch.spec.limits import MAX_SPEC_BYTES
+from ranklaunch.spec.model import JobSpec, fields_of
 from ranklaunch.text import read_text
 
 
 def load_spec(path: Path, overrides: Sequence[str] = (), text: str | None = None) -> JobSpec:
     """`text` stands in for what the file holds."""
-    document = Document(read_text(path) if text is None else text, str(path), overrides)
+    document = Document(read_text(path, MAX_SPEC_BYTES) if text is None else text, str(path), overrides)
     if document.data.get("name") is None:
         document.data["name"] = path.stem
     try:
@@ -88,6 +90,8 @@ def _explain(error: Any, document: Document) -> tuple[FieldPath, str]:
     if error["type"] in ("too_short", "string_too_short"):
         return path, "is empty. Fill it in, or remove it."
     value = error["input"]
+    if error["type"] == "too_long":
+        return path, f"has {len(value):,} entries. Use at most {error['ctx']['max_length']:,}."
     expected = (
         error["msg"].replace("Input should", "should").replace("a valid", "a").replace("a int", "an int")
     )
@@ -96,6 +100,8 @@ def _explain(error: Any, document: Document) -> tuple[FieldPath, str]:
         remedy = " Write it in square brackets."
     elif error["type"] in ("int_type", "float_type") and isinstance(value, str) and _is_number(value):
         remedy = " Remove the quotes."
+    elif isinstance(value, str) and not value.isascii() and normalize("NFKC", value).isascii():
+        remedy = " It holds full-width or other look-alike characters: type plain ones."
     return path, f"{expected}, not {reprlib.repr(value)}.{remedy}"
 
 
@@ -108,7 +114,7 @@ def _unknown_field(path: FieldPath, params: object) -> str:
         return f"unknown field. {remedy}"
     if ":" in str(path[-1]) or "=" in str(path[-1]):
         return "unknown field. Write name: value, with a space after the colon."
-    known = list(_field_paths(JobSpec))
+    known = [other for other, _ in fields_of(JobSpec)]
     beside = [str(other[-1]) for other in known if other[:-1] == path[:-1]]
     name = str(path[-1]).lower()
     elsewhere = [dotted_name(other) for other in known if other[-1] == name and other[:-1] != path[:-1]]
@@ -117,14 +123,6 @@ def _unknown_field(path: FieldPath, params: object) -> str:
     if near := elsewhere or difflib.get_close_matches(name, beside, n=1):
         return f"unknown field. Did you mean {near[0]}?"
     return f"unknown field. The fields here are {', '.join(beside)}."
-
-
-def _field_paths(model: type[BaseModel]) -> Iterable[FieldPath]:
-    for name, field in model.model_fields.items():
-        yield (name,)
-        for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and not get_args(kind) and issubclass(kind, BaseModel):
-                yield from ((name, *inner) for inner in _field_paths(kind))
 
 
 def _with_absolute_paths(spec: JobSpec, base: Path) -> JobSpec:

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-import ranklaunch_worker
+from ranklaunch.spec import own_recipe
 from ranklaunch.spec.model import JobSpec
 from ranklaunch_worker.recipes import catalog
-
-_IMPORT_SECONDS = 120
 
 
 def param_problems(spec: JobSpec, recipe: str) -> list[tuple[str, str]]:
@@ -44,20 +39,11 @@ def _asked_of_the_ranks_python(spec: JobSpec, recipe: str) -> list[tuple[str, st
     python = shutil.which(spec.python or sys.executable)
     if python is None or not os.path.isdir(spec.workdir):
         return []
-    with tempfile.TemporaryDirectory() as folder:
-        # The worker package alone, as on a node.
-        Path(folder, "ranklaunch_worker").symlink_to(Path(ranklaunch_worker.__file__).parent)
-        env = os.environ | spec.env | {"PYTHONDONTWRITEBYTECODE": "1"}
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, env.get("PYTHONPATH")]))
-        verdict = Path(folder, "verdict.json")
-        argv = [python, "-m", catalog.__name__, recipe, json.dumps(spec.params), str(verdict)]
-        try:
-            subprocess.run(
-                argv, cwd=spec.workdir, env=env, input=b"", capture_output=True, timeout=_IMPORT_SECONDS
-            )
-            problems = [(name, message) for name, message in json.loads(verdict.read_text())]
-        except (OSError, ValueError, subprocess.TimeoutExpired):
-            return []
+    try:
+        setting = own_recipe.Setting(recipe, python, spec.workdir, os.environ | spec.env)
+        problems = own_recipe.problems(setting, spec.params)
+    except (OSError, ValueError):
+        return []
     # `setup` may yet put the module on the path.
     return [
         problem for problem in problems if not (spec.setup and problem[1].startswith("there is no module"))

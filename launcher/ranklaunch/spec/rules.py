@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from ranklaunch.spec import recipes
 from ranklaunch.spec.command import placeholders
 from ranklaunch.spec.document import FieldPath
-from ranklaunch.spec.model import MAX_RANKS, JobSpec
+from ranklaunch.spec.limits import MAX_ARGUMENT_BYTES, MAX_RANKS
+from ranklaunch.spec.model import JobSpec
 from ranklaunch_worker import protocol
 
 Problem = tuple[FieldPath, str]
@@ -53,6 +54,7 @@ def problems(spec: JobSpec) -> Iterator[Problem]:
     if not os.path.isdir(spec.workdir):
         yield ("workdir",), f"{spec.workdir} is not a folder. The path is relative to the spec file."
     yield from _resource_problems(spec)
+    yield from _length_problems(spec)
     for name in spec.env:
         if name in _SET_BY_LAUNCHER or (spec.framework == "paddle" and _SET_FOR_PADDLE.fullmatch(name)):
             instead = _SET_BY_LAUNCHER.get(name, "")
@@ -94,6 +96,15 @@ def _command_problems(spec: JobSpec, run: str | list[str]) -> Iterator[Problem]:
     for name in placeholders(run):
         if name not in known:
             yield ("run",), f"${{{name}}} is not defined. {_suggest(name, known)}"
+
+
+def _length_problems(spec: JobSpec) -> Iterator[Problem]:
+    texts: list[tuple[FieldPath, str]] = [(("setup",), spec.setup or "")]
+    texts += [(("run",), word) for word in ([spec.run] if isinstance(spec.run, str) else spec.run or ())]
+    texts += [(("env", name), f"{name}={value}") for name, value in spec.env.items()]
+    for field, text in texts:
+        if len(text.encode()) > MAX_ARGUMENT_BYTES:
+            yield field, f"has over {MAX_ARGUMENT_BYTES:,} bytes, too many for Linux. Put it in a file."
 
 
 def _resource_problems(spec: JobSpec) -> Iterator[Problem]:

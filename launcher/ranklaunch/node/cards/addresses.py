@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -37,7 +38,9 @@ def read_hccn_conf(path: Path) -> dict[int, str]:
 def parse_hccn_conf(text: str, source: str) -> dict[int, str]:
     addresses: dict[int, str] = {}
     lines: dict[int, int] = {}
-    for number, line in enumerate(text.split("\n"), 1):
+    # An input method's full-width letters would hide a line, and so would the mark of a second, joined file.
+    plain = unicodedata.normalize("NFKC", text).replace("\ufeff", "")
+    for number, line in enumerate(plain.split("\n"), 1):
         match = _SETTING.fullmatch(re.split("[#;]", line)[0].strip())
         if not match:
             continue

@@ -32,25 +32,24 @@ def parse_info(text: str) -> list[Chip]:
         words = cells[0].split()
         if len(cells) < 3 or not words:
             continue
-        if not words[0].isdecimal():
+        if (first := _number(words[0])) is None:
             # Inference cards have a column "Device" in the same place, which is another number.
             has_physical |= "phy-id" in cells[0].lower()
             in_processes |= "process id" in line.lower()
         elif in_processes:
-            chip = chips.get((int(words[0]), _number(words[-1]) or 0))
+            chip = chips.get((first, _number(words[-1]) or 0))
             if chip and cells[1].isdecimal():
                 chip.holders.append(holder(cells[1], cells[2]))
         elif upper_row is None:
-            upper_row = (int(words[0]), " ".join(words[1:]), cells[1])
+            upper_row = (first, " ".join(words[1:]), cells[1])
         else:
             npu, name, health = upper_row
             physical = _number(words[1]) if has_physical and len(words) > 1 else None
-            number = int(words[0])
-            chip = chips[npu, number] = Chip(npu, number, name, physical, health=health, bus_id=cells[1])
+            chip = chips[npu, first] = Chip(npu, first, name, physical, health=health, bus_id=cells[1])
             chip.busy_percent = _number(cells[2].partition(" ")[0])
             # The last memory is the HBM, on the cards that have one.
             memories = re.findall(r"([0-9]+) */ *[1-9][0-9]*", cells[2])
-            chip.used_mib = int(memories[-1]) if memories else None
+            chip.used_mib = _number(memories[-1]) if memories else None
             upper_row = None
     return list(chips.values())
 
@@ -86,4 +85,4 @@ def parse_super_pod(text: str) -> tuple[str | None, str | None]:
 
 
 def _number(text: str) -> int | None:
-    return int(text) if text.isdecimal() else None
+    return int(text) if text.isdecimal() and len(text) <= 20 else None

@@ -70,7 +70,8 @@ class Fields:
                 if choice != value:
                     self._clean(key, choice)
                 return choice
-        self.problem(key, f"{shown(value)} is not known. Write {' or '.join(map(shown, choices))}.")
+        letters = "" if value.isascii() else ", in plain ASCII letters"
+        self.problem(key, f"{shown(value)} is not known. Write {' or '.join(map(shown, choices))}{letters}.")
         return None
 
     def quoted_number(
@@ -185,5 +186,6 @@ def canonical(address: str) -> str:
 def shown(value: object) -> str:
     if isinstance(value, list | dict):
         return "a list" if isinstance(value, list) else "an object"
-    text = json.dumps(value)
+    is_readable = isinstance(value, str) and value.isprintable()
+    text = json.dumps(value, ensure_ascii=not is_readable)
     return text if len(text) <= 70 else text[:67] + "..."

@@ -7,6 +7,7 @@ from ranklaunch.plan.ranktable.group_list import read_group_list
 from ranklaunch.plan.ranktable.model import JsonObject, RankTable
 from ranklaunch.plan.ranktable.rank_list import check_rank_list
 from ranklaunch.plan.ranktable.server_list import read_server_list
+from ranklaunch.spec.limits import MAX_RANKS
 
 
 def parse_table(text: str, source: str) -> RankTable:
@@ -36,6 +37,8 @@ def read_document(document: JsonObject, source: str, findings: Findings) -> Rank
     else:
         entries = read_group_list(top) if form == "group_list" else read_server_list(top, form)
         rank_count = sum(len(entry.devices) for entry in entries)
+    if rank_count > MAX_RANKS:
+        findings.problems.insert(0, f"it has {rank_count:,} ranks. A job may have at most {MAX_RANKS:,}.")
     if findings.problems:
         raise syntax.refusal(source, findings.problems)
     if places := list(dict.fromkeys(findings.cleaned)):

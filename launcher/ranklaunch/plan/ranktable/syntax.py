@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ranklaunch.errors import InputError
 from ranklaunch.plan.ranktable.model import JsonObject
 
+_PROBLEMS_SHOWN = 50  # one habit, such as unquoted numbers, is thousands of problems in a large table
 # Strings come first, so that what is inside them is never taken for syntax.
 _TOKEN = re.compile(
     r"""(?P<string>"(?:[^"\\\n]|\\.)*")(?P<colon>\s*:)?
@@ -42,7 +43,10 @@ def load(text: str, source: str) -> tuple[JsonObject, list[str]]:
 def refusal(source: str, problems: list[str]) -> InputError:
     if len(problems) == 1:
         return InputError(f"{source}: {problems[0]}")
-    return InputError("\n  ".join([f"{source}: {len(problems)} problems", *problems]))
+    shown = problems[:_PROBLEMS_SHOWN]
+    if len(problems) > len(shown):
+        shown.append(f"and {len(problems) - len(shown)} more")
+    return InputError("\n  ".join([f"{source}: {len(problems)} problems", *shown]))
 
 
 def _slips(text: str) -> Iterator[tuple[str, bool]]:
