@@ -20,7 +20,7 @@ def test_the_wheel_holds_code_assets_jobs_and_licence(tmp_path):
     for name in ("launcher", "workers", "jobs"):
         leftovers = shutil.ignore_patterns("__pycache__", "*.egg-info", "runs")
         shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=leftovers)
-    for name in ("pyproject.toml", "README.md", "LICENSE", "NOTICE"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE", "NOTICE"):
         shutil.copy(ROOT / name, source)
     expected = {
         f"{package}/{file.relative_to(source / folder)}"

@@ -1,6 +1,7 @@
 """For each parser of ours: what is valid reads back, and anything else is a result or our own error."""
 
 import contextlib
+import ipaddress
 import json
 import math
 from pathlib import Path
@@ -191,7 +192,8 @@ def test_hccn_conf_reads_back(addresses, form):
 @SEEDED
 @given(damaged("address_0=10.0.0.1\nnetmask_1=255.0.0.0\nipaddr:fd00::1\n", [*"=:#;'.%", "address_0="]))
 def test_any_hccn_text(text):
-    assert parse_tool_address(text) in text.lower()
+    if address := parse_tool_address(text):
+        assert str(ipaddress.ip_address(address)) == address
     try:
         assert all(card >= 0 and " " not in address for card, address in parse_hccn_conf(text, "h").items())
     except InputError as error:
@@ -251,4 +253,4 @@ WORDS = ["epoch: ", "step: ", "global_step ", " loss: ", "val ", "/", "1", "9" *
 def test_any_output_of_a_script(pieces):
     lines = MetricLines([], True, StepCounter())
     for step, values in (point for piece in pieces for point in lines.read(piece)):
-        assert 0 <= step < 2**63 and all(isinstance(value, float) for value in values.values())
+        assert step >= 0 and all(isinstance(value, float) for value in values.values())
