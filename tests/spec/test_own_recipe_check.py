@@ -26,17 +26,13 @@ Net.__abstractmethods__ = frozenset()
 """
 
 
-@pytest.fixture
-def spec(tmp_path):
-    (tmp_path / "net.py").write_text(RECIPE)
-    return Spec(recipe="net:Net", workdir=tmp_path)
-
-
 def importers(folder):
     return [int(pid) for pid in (folder / "imports.txt").read_text().split()]
 
 
-def test_a_sweep_is_checked_by_one_process_until_the_code_changes(spec, tmp_path):
+def test_a_sweep_is_checked_by_one_process_until_the_code_changes(tmp_path):
+    (tmp_path / "net.py").write_text(RECIPE)
+    spec = Spec(recipe="net:Net", workdir=tmp_path)  # no fixture: pytest's variables change after one
     assert not psutil.pid_exists(importers(tmp_path)[0])  # one check alone leaves nothing running
     for width in range(5):
         assert spec.override({"params.width": width}).to_dict()["params"] == {"width": width}
