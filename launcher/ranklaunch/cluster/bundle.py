@@ -24,3 +24,7 @@ def code_archive() -> bytes:
             archive.write(file, f"lib/ranklaunch_worker/{file.relative_to(worker)}")
         archive.write(worker / "hook" / "site_entry.py", "lib/sitecustomize.py")
     return buffer.getvalue()
+
+
+def unpack_code(folder: Path) -> None:
+    zipfile.ZipFile(io.BytesIO(code_archive())).extractall(folder)

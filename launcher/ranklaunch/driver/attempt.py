@@ -121,6 +121,7 @@ class Attempt:
             self._on_ending(member, event)
         elif kind == "pid":
             recorder.update_rank(rank, pid=event["pid"])
+            self._site.standbys.note_plain(event["why_plain"])
         elif rank == ev.SCHEDULER:
             return
         elif kind == "metrics":
@@ -203,6 +204,7 @@ class Attempt:
             plan = site.plan
             if len(plan.ranks) < site.wanted_ranks:
                 self._recorder.warn(_fewer_ranks(len(plan.nodes), len(plan.ranks), site.wanted_ranks))
+            standbys = await site.standbys.ensure(site.device, site.nodes, plan.nodes)
             ports = await site.claim_ports(environment.port_count(spec, plan), environment.MEETING_PORTS)
             hccl_count = environment.HCCL_PORT_COUNT if plan.device == "ascend" else 0
             hccl_ports = await site.claim_ports(hccl_count, environment.HCCL_PORTS)
@@ -213,7 +215,7 @@ class Attempt:
             )
             from_step = checkpoint.step if checkpoint else None
 
-            orders = self._orders = Orders(spec, site, setting, self._recorder, from_step)
+            orders = self._orders = Orders(spec, site, setting, self._recorder, from_step, standbys)
             supervisors = [site.facts[member]["pid"] for member in site.members]
             self._recorder.attempt_started(self.number, plan, supervisors, from_step)
             self._sampling = self._spawn(sample_usage(site, self._recorder))

@@ -67,6 +67,7 @@ class Driver:
         loop.add_signal_handler(signal.SIGHUP, lambda: None)  # a closed terminal leaves the job running
         loop.add_signal_handler(signal.SIGUSR1, self._preempt)  # Slurm's warning
         self._recorder.update(preempted=False, mirror=None)
+        self._site.standbys.start_early(self._cluster)
         self._spawn(self._keep_time())
         if self._mirroring:
             self._spawn(self._mirroring.keep_up())
@@ -74,6 +75,7 @@ class Driver:
         for task in list(self._tasks):
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._site.standbys.close()
         for tidy_up in (self._site.release, self._cluster.close):
             try:
                 await tidy_up()

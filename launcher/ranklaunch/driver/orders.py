@@ -21,7 +21,9 @@ class Orders:
         attempt: environment.Attempt,
         recorder: Recorder,
         from_step: int | None,
+        standbys: list[str | None],
     ) -> None:
+        self._standbys = standbys  # by node
         self._spec, self._site, self._plan, self._attempt = spec, site, site.plan, attempt
         self._run = recorder.writer.run
         self._began = time.time()
@@ -40,6 +42,7 @@ class Orders:
             "argv": launch.argv,
             "env": launch.env,
             "cwd": self._plan.nodes[0].scratch,
+            "standby": self._standbys[0],
         }
         return (
             self._common
@@ -57,6 +60,7 @@ class Orders:
             "env": launch.env,
             "cwd": self._working_folder(number),
             "cpus": rank.cpus,
+            "standby": self._standbys[rank.node],
             "mirror": self._plan.nodes[rank.node].workdir if spec.cwd == "per_rank" else None,
             "written": [
                 p.replace("${RANK_ID}", str(number)) for p in (*spec.outputs, spec.checkpoints.watch) if p

@@ -21,6 +21,7 @@ from ranklaunch.cluster.member import Member
 from ranklaunch.driver import reservation, tables
 from ranklaunch.driver.inputs import Inputs
 from ranklaunch.driver.links import Links, Listener
+from ranklaunch.driver.standbys import Standbys
 from ranklaunch.errors import LaunchError
 from ranklaunch.plan import binding, cards, environment, placement
 from ranklaunch.plan.binding import Node, Plan
@@ -41,6 +42,7 @@ class Site:
     def __init__(self, spec: JobSpec, cluster: Cluster, listener: Listener) -> None:
         self._spec, self._cluster, self._listener = spec, cluster, listener
         self.links = Links(cluster, listener)
+        self.standbys = Standbys(spec, listener.tell)
         self.nodes: list[GangNode] = []
         self.members: list[Member] = []  # by rank, once assembled
         self.facts: dict[Member, dict[str, Any]] = {}
@@ -70,6 +72,7 @@ class Site:
             order = sorted(range(len(pods)), key=lambda index: pods.index(pods[index]))
             self.nodes, prepared = [self.nodes[i] for i in order], [prepared[i] for i in order]
         if stages_inputs:
+            await self.standbys.ensure(self.device, self.nodes, prepared)  # they import meanwhile
             staged = await self._inputs.stage([node.leader for node in self.nodes], prepared)
             prepared = [replace(node, inputs=paths) for node, paths in zip(prepared, staged, strict=True)]
         self.plan = binding.bind(self._spec, self.device, prepared, self.table)

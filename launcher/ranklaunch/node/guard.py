@@ -2,7 +2,7 @@
 
 This file is a script of its own. Its standard input is a socket to the supervisor: a JSON request
 comes in, the pid and the exit code go out. Any further input announces a stop, and the end of
-input is the order to kill.
+input is the order to kill. Given a pid, it guards that child instead, which a standby has started.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import sys
 import time
 from typing import Any
 
+COMMAND = [sys.executable, "-I", "-S", __file__]
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _LINGER_SECONDS = 0.5  # for a `tee` that still holds the last lines
@@ -124,11 +125,14 @@ def _command_lines(pids: list[int]) -> list[str]:
 
 
 def main() -> None:
+    if sys.argv[1:]:
+        adopt_orphans()
+        _guard(int(sys.argv[1]))
+        return
     if os.fork():  # Ray kills an actor's direct children, which would leave the command unguarded
         os._exit(0)
     os.setsid()
     adopt_orphans()
-    waiter = _Waiter()
     request = json.loads(sys.stdin.buffer.readline())
     try:
         child = _start(request)
@@ -140,8 +144,13 @@ def main() -> None:
         )
         _tell(code=127 if isinstance(error, FileNotFoundError) else 126, killed=False)
         return
-    _tell(pid=child.pid)
-    code = waiter.for_command(child.pid)
+    _guard(child.pid)
+
+
+def _guard(pid: int) -> None:
+    waiter = _Waiter()
+    _tell(pid=pid)
+    code = waiter.for_command(pid)
     if code is not None:
         _tell(code=code, killed=False)
         waiter.for_the_rest()

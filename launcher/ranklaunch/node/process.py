@@ -10,26 +10,37 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ranklaunch.node import guard
+from ranklaunch.node import guard, standby
 
 _PIPE_BYTES = 1 << 20
 
 
 class GuardedProcess:
     def __init__(
-        self, argv: Sequence[str], env: Mapping[str, str], cwd: str, cpus: Sequence[int] = ()
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: str,
+        cpus: Sequence[int] = (),
+        warm: standby.WarmStart | None = None,
     ) -> None:
         self.pid: int | None = None
         self.ending: dict[str, Any] | None = None  # code (negative for a signal), time, killed
         self.left_behind: list[str] = []  # commands that outlived it, and were killed
         self.gone = False  # and all that it started, too
+        self.why_plain = ""  # if the standby turned it down
+        self._request = {"argv": list(argv), "env": dict(env), "cwd": cwd, "cpus": list(cpus)}
+        self._is_killed = False
+        self._start(warm)
+
+    def _start(self, warm: standby.WarmStart | None) -> None:
         self._socket, theirs = socket.socketpair()
         self._unread = b""
+        self._starter: subprocess.Popen[bytes] | None = None
         # Pipes, not files: `echo > /dev/stderr` would truncate a file.
         self._pipes: dict[str, int] = {}
         write_ends = []
@@ -40,14 +51,18 @@ class GuardedProcess:
             with contextlib.suppress(OSError):
                 fcntl.fcntl(write_end, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         with theirs:
-            command = [sys.executable, "-I", "-S", guard.__file__]
-            self._starter = subprocess.Popen(
-                command, stdin=theirs.fileno(), stdout=write_ends[0], stderr=write_ends[1]
-            )
+            if warm:
+                with contextlib.suppress(OSError):  # then the socket closes unused, as after any refusal
+                    standby.hand_over(warm.address, [theirs.fileno(), *write_ends])
+            else:
+                self._starter = subprocess.Popen(
+                    guard.COMMAND, stdin=theirs.fileno(), stdout=write_ends[0], stderr=write_ends[1]
+                )
         for write_end in write_ends:
             os.close(write_end)
-        request = {"argv": list(argv), "env": dict(env), "cwd": cwd, "cpus": list(cpus)}
-        self._socket.sendall(json.dumps(request).encode() + b"\n")
+        request = self._request | (warm.request if warm else {})
+        with contextlib.suppress(ConnectionError):
+            self._socket.sendall(json.dumps(request).encode() + b"\n")
         self._socket.setblocking(False)
 
     async def wait_for_news(self, seconds: float) -> None:
@@ -97,8 +112,14 @@ class GuardedProcess:
                     os.kill(pid, signal.SIGTERM)
 
     def kill(self) -> None:
+        self._is_killed = True
         with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_WR)
+            # A standby may take long to come to it. Its guard will then see the hang-up first.
+            self._socket.shutdown(socket.SHUT_RDWR if self._awaits_standby else socket.SHUT_WR)
+
+    @property
+    def _awaits_standby(self) -> bool:
+        return self._starter is None and self.pid is None
 
     def _read_guard(self) -> None:
         while not self.gone:
@@ -112,19 +133,30 @@ class GuardedProcess:
             for report in map(json.loads, lines):
                 if "pid" in report:
                     self.pid = report["pid"]
+                elif "plain" in report:
+                    self.why_plain = report["plain"]
                 elif "left" in report:
                     self.left_behind = report["left"]
                 else:
                     self.ending = report
-            if not data:
+            if not data and self._awaits_standby and not self._is_killed:
+                self._start_plainly()
+            elif not data:
                 self._guard_left()
+
+    def _start_plainly(self) -> None:
+        self._socket.close()
+        for pipe in self._pipes.values():
+            os.close(pipe)
+        self._start(None)
 
     def _guard_left(self) -> None:
         self._signal_group(signal.SIGKILL)  # only if the guard itself was killed
-        self.ending = self.ending or {"code": -signal.SIGKILL, "time": time.time(), "killed": False}
+        self.ending = self.ending or {"code": -signal.SIGKILL, "time": time.time(), "killed": self._is_killed}
         self.gone = True
         self._socket.close()
-        self._starter.wait()
+        if self._starter:
+            self._starter.wait()
 
 
 async def run_to_end(

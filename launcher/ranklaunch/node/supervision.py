@@ -18,6 +18,7 @@ from ranklaunch.node.metric_lines import MetricLines, StepCounter
 from ranklaunch.node.output import OutputStream
 from ranklaunch.node.process import GuardedProcess
 from ranklaunch.node.spool import Spool
+from ranklaunch.node.standby import WarmStart
 from ranklaunch.node.watch import CheckpointWatch
 from ranklaunch_worker import checkpoints, protocol
 
@@ -32,7 +33,12 @@ _PRINTED_DELAY = 0.2
 
 class Supervision:
     def __init__(
-        self, order: dict[str, Any], events: Spool, logs: Spool, watch: CheckpointWatch | None = None
+        self,
+        order: dict[str, Any],
+        events: Spool,
+        logs: Spool,
+        watch: CheckpointWatch | None = None,
+        warm: WarmStart | None = None,
     ) -> None:
         self._order, self._events, self._logs = order, events, logs
         self.channel = protocol.Channel(order["env"][protocol.CHANNEL_VARIABLE])
@@ -50,7 +56,7 @@ class Supervision:
         self._offers: asyncio.Queue[tuple[int, Path] | None] = asyncio.Queue()
         self._oom_kills = memory.oom_kills()
         self._watch = watch
-        self.process = GuardedProcess(order["argv"], order["env"], order["cwd"], order["cpus"])
+        self.process = GuardedProcess(order["argv"], order["env"], order["cwd"], order["cpus"], warm)
         self.finished = asyncio.ensure_future(self._run())
 
     @property
@@ -121,7 +127,7 @@ class Supervision:
             self._emit_printed(time.time() - _PRINTED_DELAY)
             if announced_pid != self.pid:
                 announced_pid = self.pid
-                self._emit("pid", pid=announced_pid)
+                self._emit("pid", pid=announced_pid, why_plain=self.process.why_plain)
             await asyncio.sleep(0.005)  # lets a flood of small writes gather into one read
         for stream in self._streams:
             self._take_output(stream, b"", last=True)

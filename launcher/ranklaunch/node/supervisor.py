@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
 import shutil
 import socket
-import subprocess
 import time
 from pathlib import Path
 from typing import Any
 
-from ranklaunch.node import cards, files, preparation, stacks
+from ranklaunch.node import cards, files, preparation, stacks, standby
 from ranklaunch.node.claims import Claims
 from ranklaunch.node.input_cache import CacheEntry
 from ranklaunch.node.process import run_to_end
+from ranklaunch.node.scratch import Scratch
 from ranklaunch.node.spool import Spool
 from ranklaunch.node.supervision import Supervision
 from ranklaunch.node.usage import ProcessMeter
 from ranklaunch.node.watch import CheckpointWatch
 
 POLL_SECONDS = 1.0
-# Removes the scratch folder when the actor dies. The second try is for files of a dying rank.
-_JANITOR = '(read line; rm -rf "$0" || { sleep 1; rm -rf "$0"; }) <&3 &'
 
 
 class Supervisor:
@@ -32,19 +29,14 @@ class Supervisor:
         self._events = Spool(scratch / "events.spool")
         self._logs = Spool(scratch / "logs.spool")
         self._claims = Claims()
+        self._standby = standby.Standby(scratch)
         self._running: dict[int, Supervision] = {}  # by rank; the scheduler has one too
         self._private_folder = files.PrivateFolder()
         self._process_meter = ProcessMeter()
         self._card_meter: cards.CardMeter | None = None
         self._last_poll = time.monotonic()
         self._lease: asyncio.Future[None] | None = None
-        read_end, self._janitor = os.pipe()
-        janitor = ["sh", "-c", f"exec 3<&0; {_JANITOR}", str(scratch)]
-        quiet = subprocess.DEVNULL
-        subprocess.run(
-            janitor, stdin=read_end, stdout=quiet, stderr=quiet, start_new_session=True, check=True
-        )
-        os.close(read_end)
+        self._remove_scratch = Scratch(scratch).close
 
     # The node
 
@@ -93,6 +85,9 @@ class Supervisor:
 
     async def claim_ports(self, ports: list[int]) -> bool:
         return self._claims.take_ports(ports)
+
+    async def ensure_standby(self, order: dict[str, Any]) -> dict[str, str]:
+        return await asyncio.to_thread(self._standby.ensure, order)
 
     async def run(
         self, argv: list[str], env: dict[str, str], cwd: str, seconds: float
@@ -165,7 +160,8 @@ class Supervisor:
         if order["watch"]:  # its first scan may be long
             arguments = Path(order["cwd"]), order["watch"], order["skipped"], order["from_step"]
             watch = await asyncio.to_thread(CheckpointWatch, *arguments)
-        self._running[order["rank"]] = Supervision(order, self._events, self._logs, watch)
+        warm = await standby.warm_start(order)
+        self._running[order["rank"]] = Supervision(order, self._events, self._logs, watch, warm)
 
     async def hold(self, rank: int) -> int:
         """How often the rank has called `should_stop`. It passes no further call until `stop_at`."""
@@ -221,8 +217,7 @@ class Supervisor:
 
     async def close(self) -> None:
         await self.end_attempt()
+        self._standby.close()
         self._claims.release_all()
         await asyncio.to_thread(self._private_folder.clear)
-        await self.remove(str(self._scratch))
-        with contextlib.suppress(OSError):
-            os.close(self._janitor)
+        await asyncio.to_thread(self._remove_scratch)

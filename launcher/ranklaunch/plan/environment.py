@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ranklaunch.node.programs import TRAINER
 from ranklaunch.plan.binding import Node, Plan, Rank
 from ranklaunch.plan.cards import MASK_VARIABLE
 from ranklaunch.spec.command import Command, build_command
-from ranklaunch.spec.model import JobSpec
+from ranklaunch.spec.model import Device, JobSpec
 from ranklaunch_worker import protocol
 
 # Left over from another launcher, each of these would select another cluster, table or rank.
@@ -25,6 +26,9 @@ _STALE_NAMES = {
 # MindSpore's own limits end a job whose rank merely lags 30 s. The launcher notices deaths and hangs.
 _A_WEEK = "604800"
 _PATIENCE = dict.fromkeys(("MS_TOPO_TIMEOUT", "MS_NODE_TIMEOUT", "MS_CPU_COMM_OP_TIMEOUT"), _A_WEEK)
+# A rank learns that all have come, and later leaves, only at a heartbeat: by default every 3 to 5 s.
+_QUICK_HEARTBEAT = dict.fromkeys(("MS_RETRY_INTERVAL_LOWER", "MS_RETRY_INTERVAL_UPPER"), "1")
+_MOST_QUICK_RANKS = 128  # beyond, MindSpore itself slows its polling to spare the scheduler
 
 # Clear of MindSpore's worker ports (8118-12213), Ray's (10002-19999) and the kernel's (32768-60999).
 MEETING_PORTS = range(20000, 32768)
@@ -90,10 +94,14 @@ def rank_launch(spec: JobSpec, plan: Plan, rank: Rank, attempt: Attempt) -> Laun
         values[MASK_VARIABLE[plan.device]] = ",".join(node.cards)
     if plan.table:
         values["RANK_TABLE_FILE"] = table_path(node)
-    defaults = _tuning(spec, plan, node, attempt)
+    defaults = _tuning(spec, plan.device, node)
+    if attempt.hccl_port:
+        defaults["HCCL_IF_BASE_PORT"] = str(attempt.hccl_port)
     if spec.framework == "mindspore":
         values |= _mindspore(plan, node, attempt) | {"MS_ROLE": "MS_WORKER", "MS_NODE_ID": str(rank.rank)}
         defaults |= _PATIENCE
+        if len(plan.ranks) <= _MOST_QUICK_RANKS and not _QUICK_HEARTBEAT.keys() & {*node.env, *spec.env}:
+            defaults |= _QUICK_HEARTBEAT
     elif spec.framework == "paddle":
         values |= _paddle(plan, rank, attempt)
         defaults |= {"cpu": {"PADDLE_DISTRI_BACKEND": "gloo"}, "ascend": _PADDLE_ON_ASCEND}.get(
@@ -111,6 +119,12 @@ def scheduler_launch(spec: JobSpec, plan: Plan, attempt: Attempt) -> Launch:
     }
     argv = [node.python, "-m", "ranklaunch_worker.scheduler"]
     return _launch(spec, node, argv, _PATIENCE, values, f"attempt-{attempt.number}-scheduler")
+
+
+def shared_environment(spec: JobSpec, device: Device, node: Node, cards: Iterable[str]) -> dict[str, str]:
+    """What a node's ranks have in common, and what is settled before the first attempt."""
+    mask = {} if device == "cpu" else {MASK_VARIABLE[device]: ",".join(cards)}
+    return scrubbed(node.env) | _added(spec, node, _tuning(spec, device, node)) | mask
 
 
 def base_environment(users: Mapping[str, str], nodes: Mapping[str, str], is_local: bool) -> dict[str, str]:
@@ -132,17 +146,21 @@ def scrubbed(env: Mapping[str, str]) -> dict[str, str]:
 def _launch(
     spec: JobSpec, node: Node, argv: list[str], defaults: Mapping[str, str], values: dict[str, str], role: str
 ) -> Launch:
+    added = _added(spec, node, defaults) | values | {protocol.CHANNEL_VARIABLE: f"{node.scratch}/{role}"}
+    rest = added.get("PYTHONPATH") or node.env.get("PYTHONPATH")
+    added["PYTHONPATH"] = f"{node.scratch}/lib:{rest}" if rest else f"{node.scratch}/lib"
+    return Launch(argv, added, scrubbed(node.env) | added)
+
+
+def _added(spec: JobSpec, node: Node, defaults: Mapping[str, str]) -> dict[str, str]:
     base = scrubbed(node.env)
     added = {name: base.get(name, value) for name, value in {"PYTHONUNBUFFERED": "1", **defaults}.items()}
     for name, value in spec.env.items():
         # `setup` starts from `env`. What it adds to a search path, such as CANN's libraries, must stay.
         is_extended = name.endswith("PATH") and f":{value}:" in f":{base.get(name, '')}:"
         added[name] = base.get(name, value) if is_extended else value
-    added |= values | {protocol.CHANNEL_VARIABLE: f"{node.scratch}/{role}"}
-    for name, first in (("PATH", node.python_folder), ("PYTHONPATH", f"{node.scratch}/lib")):
-        rest = added.get(name) or base.get(name) or (os.defpath if name == "PATH" else "")
-        added[name] = f"{first}:{rest}" if rest else first
-    return Launch(argv, added, base | added)
+    added["PATH"] = f"{node.python_folder}:{added.get('PATH') or base.get('PATH') or os.defpath}"
+    return added
 
 
 def _command(spec: JobSpec, node: Node, rank: Rank, attempt: Attempt) -> Command:
@@ -156,26 +174,22 @@ def _command(spec: JobSpec, node: Node, rank: Rank, attempt: Attempt) -> Command
             name: build_command([value], values).argv[0] if isinstance(value, str) else value
             for name, value in spec.params.items()
         }
-        return Command(
-            [node.python, "-m", "ranklaunch_worker.train", str(spec.recipe), json.dumps(params)], {}
-        )
+        return Command([node.python, "-m", TRAINER, str(spec.recipe), json.dumps(params)], {})
     values["checkpoint.dir"] = attempt.checkpoint_dirs.get(rank.rank, "")
     values["checkpoint.file"] = attempt.checkpoint_files.get(rank.rank, "")
     return build_command(spec.run, values)
 
 
-def _tuning(spec: JobSpec, plan: Plan, node: Node, attempt: Attempt) -> dict[str, str]:
+def _tuning(spec: JobSpec, device: Device, node: Node) -> dict[str, str]:
     defaults = {}
     # Only recipes: these two can change the last bits, and a script must give what it gives under msrun.
-    if plan.device == "cpu" and spec.recipe:
+    if device == "cpu" and spec.recipe:
         defaults["ONEDNN_MAX_CPU_ISA"] = "AVX2"  # with AVX-512, oneDNN takes its slow reference convolution
         defaults["OMP_NUM_THREADS"] = str(max(1, len(node.cpus) // node.ranks))
     if spec.resources.cpus_per_rank:
         defaults["OMP_NUM_THREADS"] = str(max(1, int(spec.resources.cpus_per_rank)))
-    if plan.device == "gpu":
+    if device == "gpu":
         defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi counts
-    if attempt.hccl_port:
-        defaults["HCCL_IF_BASE_PORT"] = str(attempt.hccl_port)
     return defaults
 
 

@@ -229,5 +229,6 @@ class JobSpec(Section):
     checkpoints: Checkpoints = Checkpoints()
     metrics: Metrics = Metrics()
     check_replicas: Switch = True
+    warm_start: Switch = True
     slurm: Slurm = Slurm()
     kubernetes: Kubernetes = Kubernetes()

@@ -20,26 +20,35 @@ from ranklaunch_worker.hook import exits, frameworks
 
 def install() -> None:
     if session.channel is not None:
-        _Hook(session.channel)
+        Hook().begin()
 
 
-class _Hook:
-    def __init__(self, channel: protocol.Channel) -> None:
-        self._channel = channel
-        self._pid = os.getpid()
+class Hook:
+    """Made before the framework is imported. It is idle until `begin`, which a standby calls much later."""
+
+    def __init__(self) -> None:
+        self._pid: int | None = None
+        self._versions: dict[str, str] = {}
         self._exit = exits.ExitWatch(self._report_failure)
         self._framework = frameworks.FrameworkWatch(on_import=self._announce, on_join=self._finish_first)
+
+    def begin(self) -> None:
+        assert session.channel is not None
+        self._channel: protocol.Channel = session.channel
+        self._pid = os.getpid()
         with contextlib.suppress(OSError):
-            self._stacks = open(channel.stacks(self._pid), "ab")  # noqa: SIM115  (open for life)
+            if self._versions:
+                session.send("framework", versions=self._versions)
+            self._stacks = open(self._channel.stacks(self._pid), "ab")  # noqa: SIM115  (open for life)
             faulthandler.register(protocol.STACKS_SIGNAL, self._stacks, all_threads=True)
         atexit.register(self._forget_stacks)
         self._finish_first()
 
     def _announce(self, name: str, module: object) -> None:
-        versions = {"Python": sys.version.split()[0]}
+        self._versions["Python"] = sys.version.split()[0]
         if version := getattr(module, "__version__", None):
-            versions[name] = str(version)
-        self._channel.send("framework", versions=versions)
+            self._versions[name] = str(version)
+        session.send("framework", versions=self._versions)
         self._finish_first()
 
     def _finish_first(self) -> None:
@@ -65,10 +74,10 @@ class _Hook:
             with contextlib.suppress(Exception):
                 stream.flush()
         self._channel.send("barrier")
-        while not self._channel.release(self._pid).exists() and self._channel.folder.exists():
+        while not self._channel.release(os.getpid()).exists() and self._channel.folder.exists():
             time.sleep(protocol.POLL_SECONDS)
 
     def _forget_stacks(self) -> None:
         if os.getpid() == self._pid:
             with contextlib.suppress(OSError):
-                self._channel.stacks(self._pid).unlink()
+                self._channel.stacks(os.getpid()).unlink()

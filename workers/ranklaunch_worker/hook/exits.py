@@ -40,14 +40,14 @@ class ExitWatch:
             print(error, file=sys.stderr)
             self._fail({"code": 2, "message": str(error), "traceback": "", "exception": "UsageError"})
             sys.exit(2)
-        self._previous_hook(kind, error, at)
+        self._previous_hook(kind, error, _without_standby(error))
         self._raised(error)
 
     def _raised(self, error: BaseException) -> None:
         import traceback
 
         name = type(error).__name__
-        text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+        text = "".join(traceback.format_exception(type(error), error, _without_standby(error)))
         message = f"{name}: {error}".strip().removesuffix(":")
         self._fail({"code": 1, "message": message[:4000], "traceback": text[-20000:], "exception": name})
 
@@ -65,6 +65,15 @@ class ExitWatch:
 
 
 _OUTERMOST = ("<module>", "_run_module_as_main", "_bootstrap")
+
+
+def _without_standby(error: BaseException) -> TracebackType | None:
+    """Cut the frames from which a standby's spare ran the program."""
+    at = error.__traceback__
+    while at and at.tb_frame.f_code.co_filename == "<string>" and "-c" not in sys.argv[:1]:
+        at = at.tb_next
+    error.__traceback__ = at
+    return at
 
 
 def _is_inside_the_program() -> bool:

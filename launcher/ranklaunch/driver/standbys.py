@@ -1,0 +1,102 @@
+"""A standby on each node. This machine's starts on a guess, so that its import overlaps Ray's start."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import glob
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ranklaunch.background import every
+from ranklaunch.cluster.bundle import unpack_code
+from ranklaunch.cluster.connection import Cluster
+from ranklaunch.errors import LaunchError
+from ranklaunch.node import preparation
+from ranklaunch.node.scratch import Scratch
+from ranklaunch.node.standby import Standby
+from ranklaunch.plan import environment
+from ranklaunch.plan.binding import Node
+from ranklaunch.plan.cards import MASK_VARIABLE
+from ranklaunch.plan.warm_start import standby_order
+from ranklaunch.spec.model import Device, JobSpec
+
+if TYPE_CHECKING:
+    from ranklaunch.cluster.gang import GangNode
+
+_CARD_FILES: dict[Device, str] = {"ascend": "/dev/davinci[0-9]*", "gpu": "/dev/nvidia[0-9]*"}
+
+
+class Standbys:
+    def __init__(self, spec: JobSpec, tell: Callable[[str], None]) -> None:
+        self._spec, self._tell = spec, tell
+        self._guess: tuple[dict[str, Any], Standby] | None = None
+        self._cleanup = contextlib.ExitStack()
+        self._told = {""}
+
+    def start_early(self, cluster: Cluster) -> None:
+        if self._spec.setup:  # what it leaves cannot be guessed
+            return
+        with contextlib.suppress(OSError, LaunchError):  # the real start will say what is wrong
+            scratch = self._cleanup.enter_context(contextlib.closing(Scratch()))
+            if order := self._guessed_order(cluster, scratch.path):
+                unpack_code(scratch.path)
+                standby = self._cleanup.enter_context(contextlib.closing(Standby(scratch.path)))
+                standby.ensure(order)
+                self._guess = order, standby
+
+    async def ensure(
+        self, device: Device, gang: Sequence[GangNode], nodes: Sequence[Node]
+    ) -> list[str | None]:
+        """Each node's standby, started unless it runs already; None where the ranks start plainly."""
+        orders = [standby_order(self._spec, device, node, node.cards) for node in nodes]
+        own = next((order for node, order in zip(gang, orders, strict=True) if node.is_local), None)
+        if self._guess and self._guess[0] != own:
+            self._guess[1].close()
+            self._guess = None
+        return await every(map(self._ensure_on, gang, orders))
+
+    def note_plain(self, reason: str) -> None:
+        if reason not in self._told:
+            self._told.add(reason)
+            self._tell(f"each rank imports MindSpore itself, which is slower: {reason}")
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    async def _ensure_on(self, node: GangNode, order: dict[str, Any] | None) -> str | None:
+        if order is None:
+            return None
+        if node.is_local and self._guess:
+            answer = await asyncio.to_thread(self._guess[1].ensure, order)
+        else:
+            answer = await node.leader.call("ensure_standby", order)
+        self.note_plain(answer.get("plain", ""))
+        return answer.get("address")
+
+    def _guessed_order(self, cluster: Cluster, scratch: Path) -> dict[str, Any] | None:
+        spec = self._spec
+        device: Device = "cpu" if spec.resources.device == "auto" else spec.resources.device
+        if spec.resources.device == "auto":
+            device = next((kind for kind in _CARD_FILES if glob.glob(_CARD_FILES[kind])), device)
+        env = environment.scrubbed(cluster.users_environment) | spec.env
+        path = env.get("PATH", "")
+        python = preparation.choose_python(spec.python, path, path, sys.executable)
+        ranks = spec.resources.ranks_on_each_node
+        node = Node(
+            host="",
+            address="",
+            ranks=ranks,
+            cpus=sorted(os.sched_getaffinity(0)),
+            env=env,
+            python=python,
+            python_folder=preparation.folder_with_python(python, scratch),
+            workdir=spec.workdir,
+            scratch=str(scratch),
+        )
+        mask = "" if device == "cpu" else env.get(MASK_VARIABLE[device], "")
+        cards = spec.resources.devices or (mask.split(",") if mask else range(ranks))[:ranks]
+        return standby_order(spec, device, node, map(str, cards))

@@ -1,0 +1,117 @@
+"""The owner's and the supervisors' ends of a node's standby (`ranklaunch_worker.standby`)."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import os
+import socket
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ranklaunch.node import guard, programs
+
+# It leaves no name behind in `__main__`, where the rank's code then runs.
+_PROGRAM = "del __import__('sys').path[0]; exec(__import__('ranklaunch_worker.standby').standby.serve())"
+_TITLE_ROOM = " " * 2000  # for the rank's command line, which replaces ours in `ps`
+
+
+class Standby:
+    def __init__(self, folder: Path) -> None:
+        """The folder is private, and holds the worker package in `lib`."""
+        self._folder = folder
+        self._address = folder / "standby.socket"
+        self._started_for: tuple[dict[str, Any], programs.Program] | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lifeline: int | None = None
+
+    def ensure(self, order: dict[str, Any]) -> dict[str, str]:
+        """The `address` of a standby for that order; or, under `plain`, why there is none."""
+        try:
+            program = programs.examine(order["arguments"], order["cwd"], order["env"], self._folder / "lib")
+            if self._started_for != (order, program) or not self._process or self._process.poll() is not None:
+                self.close()
+                self._start(order, program)
+        except (programs.Unfit, OSError) as error:
+            self.close()
+            return {"plain": str(error)}
+        return {"address": str(self._address)}
+
+    def close(self) -> None:
+        """The ranks that it has started run on."""
+        if self._lifeline is not None:
+            os.close(self._lifeline)
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+        self._process = self._lifeline = None
+
+    def _start(self, order: dict[str, Any], program: programs.Program) -> None:
+        self._address.unlink(missing_ok=True)
+        lifeline, self._lifeline = os.pipe()
+        paths = filter(None, [str(self._folder / "lib"), order["env"].get("PYTHONPATH")])
+        with open(lifeline, "rb"), socket.socket(socket.AF_UNIX) as listener:
+            with _short(self._address) as address:
+                listener.bind(address)
+            listener.listen(socket.SOMAXCONN)
+            setting = asdict(program) | {name: order[name] for name in ("python", "spares", "refills")}
+            setting |= {"lifeline": lifeline, "listener": listener.fileno(), "guard": guard.COMMAND}
+            # Python takes its streams for pipes from here on, and a rank's are.
+            unread, output = os.pipe()
+            with open(unread, "rb"), open(output, "wb"):
+                self._process = subprocess.Popen(
+                    [order["python"], "-c", _PROGRAM, json.dumps(setting), _TITLE_ROOM],
+                    env=order["env"] | {"PYTHONPATH": ":".join(paths)},
+                    cwd=order["cwd"],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    pass_fds=(lifeline, listener.fileno()),
+                    start_new_session=True,
+                )
+        self._started_for = order, program
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    address: str
+    request: dict[str, Any]  # what a spare needs beyond a guard's request
+
+
+async def warm_start(order: dict[str, Any]) -> WarmStart | None:
+    """For a process whose order names a standby."""
+    if not order.get("standby"):
+        return None
+    argv, env = order["argv"], order["env"]
+    if argv[0] == "bash":  # one simple command, whose words only the shell can expand
+        script = f"printf '%s\\0' {argv[2].strip()}"
+        done = await asyncio.to_thread(
+            subprocess.run, ["bash", "-c", script], env=env, cwd=order["cwd"], capture_output=True
+        )
+        if done.returncode or done.stderr:
+            return None
+        argv = [os.fsdecode(word) for word in done.stdout.split(b"\0")[:-1]]
+        env = env | {"PWD": order["cwd"]}
+    return WarmStart(order["standby"], {"python_arguments": argv[1 + (argv[1] == "-u") :], "env": env})
+
+
+def hand_over(address: str, descriptors: Sequence[int]) -> None:
+    """A guard's socket, standard output and standard error. This does not wait for the import."""
+    with socket.socket(socket.AF_UNIX) as connection, _short(Path(address)) as short:
+        connection.setblocking(False)
+        connection.connect(short)
+        socket.send_fds(connection, [b"."], descriptors)
+
+
+@contextlib.contextmanager
+def _short(path: Path) -> Iterator[str]:
+    """A socket's path may have only 107 bytes, however deep the temporary folder is."""
+    folder = os.open(path.parent, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)
