@@ -74,7 +74,10 @@ class LiveAttempt:
             wait_until(lambda: len(self._committed()) >= 2, "there are two checkpoints")
         if fault.moment == "mid-step":
             wait_until(self._in_a_step, "it trains")
-        time.sleep(fault.delay * {"start-up": 4, "mid-step": 1}.get(fault.moment, 0))
+            time.sleep(fault.delay)
+        if fault.moment == "start-up":
+            due = time.monotonic() + 2 * fault.delay
+            wait_until(lambda: time.monotonic() > due or "preparing" in self._starting_up(), "it is time")
         proof = _catch(actor_in_phase, evidence)
         if fault.action in DAMAGES:
             wait_until(

@@ -33,6 +33,16 @@ def launches(spec, device, nodes, table=None, attempt=ATTEMPT):
     return [environment.rank_launch(spec, plan, rank, attempt).env for rank in plan.ranks]
 
 
+def test_the_heartbeat_is_quickened_unless_the_job_is_large_or_the_user_has_set_it():
+    def heartbeat(ranks, **env):
+        first = launches(job(env=env), "cpu", [node(1, ranks=ranks)])[0]
+        return first.get("MS_RETRY_INTERVAL_LOWER"), first.get("MS_RETRY_INTERVAL_UPPER")
+
+    assert heartbeat(128) == ("1", "1")
+    assert heartbeat(129) == (None, None)
+    assert heartbeat(2, MS_RETRY_INTERVAL_LOWER="2") == ("2", None)
+
+
 def table_of(*servers):
     """From (server id, physical ids in rank order)."""
     ranks = iter(range(99))
@@ -174,7 +184,8 @@ BY_DEVICE = {
 BY_FRAMEWORK = {
     "none": "",
     "mindspore": """MS_ROLE=MS_WORKER MS_NODE_ID=3 MS_WORKER_NUM=4 MS_SCHED_HOST=198.51.100.1
-        MS_SCHED_PORT=20000 MS_TOPO_TIMEOUT=604800 MS_NODE_TIMEOUT=604800 MS_CPU_COMM_OP_TIMEOUT=604800""",
+        MS_SCHED_PORT=20000 MS_TOPO_TIMEOUT=604800 MS_NODE_TIMEOUT=604800 MS_CPU_COMM_OP_TIMEOUT=604800
+        MS_RETRY_INTERVAL_LOWER=1 MS_RETRY_INTERVAL_UPPER=1""",
     "paddle": """PADDLE_MASTER=198.51.100.1:20000 PADDLE_NNODES=2 PADDLE_GLOBAL_SIZE=4 PADDLE_TRAINERS_NUM=4
         PADDLE_GLOBAL_RANK=3 PADDLE_TRAINER_ID=3 PADDLE_LOCAL_SIZE=2 PADDLE_LOCAL_RANK=1 PADDLE_RANK_IN_NODE=1
         PADDLE_CURRENT_ENDPOINT=198.51.100.2:20002

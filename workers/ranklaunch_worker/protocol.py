@@ -18,9 +18,12 @@ VERSION = 1
 CHANNEL_VARIABLE = "LAUNCH_CHANNEL"
 KEEPS_CHECKPOINTS_VARIABLE = "LAUNCH_KEEPS_CHECKPOINTS"
 CHECK_REPLICAS_VARIABLE = "LAUNCH_CHECK_REPLICAS"
+ROOM_VARIABLE = "LAUNCH_ROOM"  # blanks in a standby's environment, for a rank's own variables
 
 # A real-time signal, because scripts and frameworks take SIGUSR1 and SIGUSR2 for themselves.
 STACKS_SIGNAL = getattr(signal, "SIGRTMIN", signal.SIGUSR2) + 7
+# Ends a sleep in MindSpore's `init()`. Without a handler it is ignored, so a late one does no harm.
+WAKE_SIGNAL = signal.SIGURG
 
 POLL_SECONDS = 0.01
 _HOLD = "hold"

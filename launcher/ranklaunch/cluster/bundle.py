@@ -20,6 +20,7 @@ def code_archive() -> bytes:
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for file in [*for_nodes, *(launcher / "node").rglob("*.py")]:
             archive.write(file, f"code/ranklaunch/{file.relative_to(launcher)}")
+        archive.write(launcher / "cluster" / "ray_node.py", "code/ray_node.py")
         for file in worker.rglob("*.py"):
             archive.write(file, f"lib/ranklaunch_worker/{file.relative_to(worker)}")
         archive.write(worker / "hook" / "site_entry.py", "lib/sitecustomize.py")

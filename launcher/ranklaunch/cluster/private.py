@@ -43,6 +43,10 @@ class PrivateRay:
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1" if self._others else "0",  # 0 keeps it on loopback
             "RAY_USAGE_STATS_ENABLED": "0",
+            # These would go to a dashboard that we do not start.
+            "RAY_enable_metrics_collection": "0",
+            "RAY_task_events_report_interval_ms": "0",
+            "RAY_enable_core_worker_ray_event_to_aggregator": "0",
             "RAY_memory_monitor_refresh_ms": "0",  # it would kill our small actors for a rank's memory
         }
 

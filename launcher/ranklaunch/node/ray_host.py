@@ -9,13 +9,11 @@ from __future__ import annotations
 
 import contextlib
 import importlib.metadata
-import importlib.util
 import json
 import os
 import platform
 import select
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -25,7 +23,6 @@ from typing import Any
 from ranklaunch.node import cards, guard
 
 _LONGEST_RAY_FOLDER = 36  # Ray adds some 70 bytes, and a socket's path may have 107
-_OBJECT_STORE_BYTES = 400 << 20  # only chunks in transit live there
 
 
 def main(folder: str) -> None:
@@ -47,7 +44,7 @@ def main(folder: str) -> None:
 def _serve(order: dict[str, Any], folder: Path, ray_folder: Path) -> None:
     log = folder / "ray-start.log"
     with open(log, "wb") as output:
-        command, env = _ray_start(order, ray_folder), _ray_environment(order, folder)
+        command, env = _ray_start(order, folder, ray_folder), _ray_environment(order, folder)
         starter = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     while starter.poll() is None:
         if select.select([0], [], [], 0.02)[0] and not os.read(0, 4096):
@@ -55,34 +52,20 @@ def _serve(order: dict[str, Any], folder: Path, ray_folder: Path) -> None:
     if starter.returncode:
         _tell(error=log.read_text(errors="replace")[-2000:])
         return
-    _tell(address=order["head"] or (ray_folder / "ray_current_cluster").read_text().strip())
+    _tell(address=(folder / "address").read_text())
     while select.select([0], [], [], order["lease"])[0] and os.read(0, 4096) and guard.has_children():
         pass
 
 
-def _ray_start(order: dict[str, Any], ray_folder: Path) -> list[str]:
-    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--disable-usage-stats"]
-    command += [f"--node-ip-address={order['address']}", f"--temp-dir={ray_folder}"]
-    command += [f"--object-store-memory={_OBJECT_STORE_BYTES}", "--include-log-monitor=false"]
-    # Port 0 is any free one, so that several private clusters can share a machine.
-    command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
-    if order["head"]:
-        command.append(f"--address={order['head']}")
-    else:
-        command += ["--head", "--port=0", "--include-dashboard=false", "--no-monitor"]
-        if importlib.util.find_spec("grpc"):  # only then does Ray start that server, or take this option
-            command.append(f"--ray-client-server-port={_free_port()}")
-    if not order["takes_ranks"]:
-        return [*command, "--num-cpus=0", "--num-gpus=0", '--resources={"NPU": 0}']
-    npus = _usable(cards.ascend_cards(os.environ), "ASCEND_RT_VISIBLE_DEVICES")
-    gpus = _usable(cards.gpu_cards(os.environ), "CUDA_VISIBLE_DEVICES")
-    return [*command, f"--num-gpus={gpus}", f"--resources={json.dumps({'NPU': npus})}"]
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+def _ray_start(order: dict[str, Any], folder: Path, ray_folder: Path) -> list[str]:
+    offer: dict[str, Any] = {"num_cpus": 0, "num_gpus": 0, "resources": {"NPU": 0}}
+    if order["takes_ranks"]:
+        npus = _usable(cards.ascend_cards(os.environ), "ASCEND_RT_VISIBLE_DEVICES")
+        gpus = _usable(cards.gpu_cards(os.environ), "CUDA_VISIBLE_DEVICES")
+        offer = {"num_gpus": gpus, "resources": {"NPU": npus}}
+    node = {"head": order["head"], "address": order["address"], "offer": offer}
+    node |= {"folder": str(ray_folder), "address_file": str(folder / "address")}
+    return [sys.executable, str(folder / "code" / "ray_node.py"), json.dumps(node)]
 
 
 def _usable(found: list[cards.Card], mask_name: str) -> int:

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from ranklaunch.node import guard, programs
+from ranklaunch_worker import protocol
 
 # It leaves no name behind in `__main__`, where the rank's code then runs.
 _PROGRAM = "del __import__('sys').path[0]; exec(__import__('ranklaunch_worker.standby').standby.serve())"
-_TITLE_ROOM = " " * 2000  # for the rank's command line, which replaces ours in `ps`
+_ROOM = " " * 4000  # for a rank's command line and variables, which replace the standby's in `ps`
 
 
 class Standby:
@@ -46,8 +47,8 @@ class Standby:
         if self._lifeline is not None:
             os.close(self._lifeline)
         if self._process:
-            self._process.kill()
-            self._process.wait()
+            with self._process:
+                self._process.kill()
         self._process = self._lifeline = None
 
     def _start(self, order: dict[str, Any], program: programs.Program) -> None:
@@ -60,19 +61,16 @@ class Standby:
             listener.listen(socket.SOMAXCONN)
             setting = asdict(program) | {name: order[name] for name in ("python", "spares", "refills")}
             setting |= {"lifeline": lifeline, "listener": listener.fileno(), "guard": guard.COMMAND}
-            # Python takes its streams for pipes from here on, and a rank's are.
-            unread, output = os.pipe()
-            with open(unread, "rb"), open(output, "wb"):
-                self._process = subprocess.Popen(
-                    [order["python"], "-c", _PROGRAM, json.dumps(setting), _TITLE_ROOM],
-                    env=order["env"] | {"PYTHONPATH": ":".join(paths)},
-                    cwd=order["cwd"],
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    pass_fds=(lifeline, listener.fileno()),
-                    start_new_session=True,
-                )
+            self._process = subprocess.Popen(
+                [order["python"], "-c", _PROGRAM, json.dumps(setting), _ROOM],
+                env=order["env"] | {"PYTHONPATH": ":".join(paths), protocol.ROOM_VARIABLE: _ROOM},
+                cwd=order["cwd"],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,  # unread; Python must take its streams for pipes, as ranks have
+                stderr=subprocess.STDOUT,
+                pass_fds=(lifeline, listener.fileno()),
+                start_new_session=True,
+            )
         self._started_for = order, program
 
 

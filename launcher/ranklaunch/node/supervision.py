@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from ranklaunch.node import files, memory
+from ranklaunch.node import files, memory, waking
 from ranklaunch.node.metric_lines import MetricLines, StepCounter
 from ranklaunch.node.output import OutputStream
 from ranklaunch.node.process import GuardedProcess
@@ -53,6 +53,7 @@ class Supervision:
         self._error_to_announce: dict[str, Any] | None = None
         self._waiting_pids: list[int] = []
         self._trainer_pid: int | None = None
+        self._waking: dict[int, asyncio.Future[None]] = {}  # by pid
         self._offers: asyncio.Queue[tuple[int, Path] | None] = asyncio.Queue()
         self._oom_kills = memory.oom_kills()
         self._watch = watch
@@ -183,7 +184,11 @@ class Supervision:
         is_main = pid == self.process.pid
         if kind == "joined" or (kind in ("framework", "metrics") and self.pid != self._trainer_pid):
             self._trainer_pid = pid
-        if kind == "metrics":
+        if kind in ("joined", "wakeable") and pid in self._waking:
+            self._waking.pop(pid).cancel()
+        if kind == "wakeable":
+            self._waking[pid] = asyncio.ensure_future(waking.wake_from_long_sleeps(pid))
+        elif kind == "metrics":
             self._reported_names.update(message["values"])
             self._lines.follow(message["step"])
             self._note_step(message["step"], message["time"])

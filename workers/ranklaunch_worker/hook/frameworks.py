@@ -53,6 +53,9 @@ class FrameworkWatch:
         )
 
     def _watch_groups(self, module: ModuleType) -> None:
+        from ranklaunch_worker.hook import meeting  # late, as it imports modules that a script may shadow
+
+        vars(module)["init"] = meeting.hurried()(module.init)
         self._watch_join(module, "init")
 
         def note_subgroup(*_: Any) -> None:

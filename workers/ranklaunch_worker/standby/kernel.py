@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from ranklaunch_worker import protocol
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_ARGUMENTS_FIELDS = slice(45, 47)  # arg_start and arg_end in /proc/PID/stat, counted from the state
+_ADDRESS_FIELDS = slice(45, 48)  # arg_start, arg_end and env_start in /proc/PID/stat, counted from the state
 
 
 def adopt_orphans() -> None:
@@ -31,10 +34,17 @@ def bind_to(cpus: Sequence[int]) -> None:
             os.sched_setaffinity(thread, cpus)
 
 
-def show_as(argv: Sequence[str]) -> None:
-    """Overwrite the command line that `ps` shows. Python has long since copied its own."""
+def show_as(argv: Sequence[str], variables: Mapping[str, str]) -> None:
+    """What `ps` shows. The command line is overwritten, and the variables take the room kept for them."""
     with open("/proc/self/stat", "rb") as stat:
-        start, end = map(int, stat.read().rpartition(b")")[2].split()[_ARGUMENTS_FIELDS])
-    if start:
-        line = b"\0".join(map(os.fsencode, argv))[: end - start - 1]
-        ctypes.memmove(start, line.ljust(end - start, b"\0"), end - start)
+        start, end, environment = map(int, stat.read().rpartition(b")")[2].split()[_ADDRESS_FIELDS])
+    if not start:
+        return
+    line = b"\0".join(map(os.fsencode, argv))[: end - start - 1]
+    ctypes.memmove(start, line.ljust(end - start, b"\0"), end - start)
+    with open("/proc/self/environ", "rb") as file:
+        room = re.search(protocol.ROOM_VARIABLE.encode() + b"= *", file.read())
+    entries = os.fsencode("".join(f"{name}={value}\0" for name, value in variables.items()))
+    entries += protocol.ROOM_VARIABLE.encode() + b"="
+    if room and len(entries) <= len(room[0]):
+        ctypes.memmove(environment + room.start(), entries, len(entries))

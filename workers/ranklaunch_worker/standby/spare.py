@@ -69,15 +69,14 @@ class Spare:
         env = request["env"]
         for name in self._environment.keys() - env.keys():
             os.environ.pop(name, None)
-        os.environ.update(
-            {name: value for name, value in env.items() if self._environment.get(name) != value}
-        )
+        own = {name: value for name, value in env.items() if self._environment.get(name) != value}
+        os.environ.update(own)
         sys.path[sys.path.index(_LIB)] = env["PYTHONPATH"].partition(":")[0]
         os.chdir(request["cwd"])
         if request["cpus"]:
             kernel.bind_to(request["cpus"])
         sys.orig_argv = [self._setting["python"], *request["python_arguments"]]
-        kernel.show_as(sys.orig_argv)
+        kernel.show_as(sys.orig_argv, own)
         session.channel = protocol.Channel(env[protocol.CHANNEL_VARIABLE])
         if "numpy.random" in sys.modules:
             sys.modules["numpy.random"].seed()  # or all forks would draw the same numbers
@@ -103,10 +102,10 @@ class Spare:
 
 def _site_customisation() -> str | None:
     """The user's own start-up file, if there is one. A distribution's lies with the standard library."""
+    folders = [folder for folder in sys.path[1:] if folder not in (_LIB, os.path.dirname(os.__file__))]
     for name in ("sitecustomize", "usercustomize"):
-        file: str | None = getattr(sys.modules.get(name), "__file__", None)
-        if file and os.path.dirname(file) not in (_LIB, os.path.dirname(os.__file__)):
-            return file
+        if found := importlib.machinery.PathFinder.find_spec(name, folders):
+            return found.origin
     return None
 
 

@@ -1,0 +1,77 @@
+"""Starts one node of a private Ray, without the parts that no job of ours uses.
+
+`ray start` also brings up a dashboard, a client server and two agents, and waits for them: half of its
+time. It has no switch for them, so this script uses Ray's own Node class, which is why Ray is pinned to
+one minor version.
+"""
+
+from __future__ import annotations
+
+import json
+import socket
+import sys
+from typing import Any
+
+from ray._private import services
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+_OBJECT_STORE_BYTES = 400 << 20  # only chunks in transit live there
+_AGENT_OPTIONS = ("--dashboard_agent_command", "--runtime_env_agent_command")
+_AGENT_PORTS = (
+    "metrics_agent_port",
+    "metrics_export_port",
+    "dashboard_agent_listen_port",
+    "runtime_env_agent_port",
+)
+_IDLE = "sh -c 'exec sleep 999999999'"  # a raylet insists on agents, and ends when they do
+
+
+class _LeanNode(Node):  # type: ignore[misc]
+    def start_api_server(self, **_: Any) -> None:
+        """Without it, nothing asks cloud metadata services where it runs, either."""
+        self._webui_url = ""
+
+
+def _idle_agents() -> None:
+    start_process = services.start_ray_process
+
+    def start(command: list[str], *args: Any, **options: Any) -> Any:
+        names = (word.partition("=")[0] for word in command)
+        lean = [
+            f"{n}={_IDLE}" if n in _AGENT_OPTIONS else word for n, word in zip(names, command, strict=True)
+        ]
+        return start_process(lean, *args, **options)
+
+    services.start_ray_process = start
+
+
+def main(order: dict[str, Any]) -> None:
+    _idle_agents()
+    # Given a port, the raylet does not wait for its agent to name one. Nobody calls there.
+    unused = [socket.create_server(("127.0.0.1", 0)) for _ in _AGENT_PORTS]
+    params = RayParams(
+        node_ip_address=order["address"],
+        node_name=order["address"],
+        gcs_address=order["head"] or None,
+        gcs_server_port=None if order["head"] else 0,  # any free port, so that clusters can share a machine
+        min_worker_port=0,
+        max_worker_port=0,
+        temp_dir=order["folder"],
+        object_store_memory=_OBJECT_STORE_BYTES,
+        include_log_monitor=False,
+        no_monitor=True,
+        **order["offer"],
+        **{name: holder.getsockname()[1] for name, holder in zip(_AGENT_PORTS, unused, strict=True)},
+    )
+    for holder in unused:
+        holder.close()
+    node = _LeanNode(params, head=not order["head"], shutdown_at_exit=False, spawn_reaper=False)
+    if order["head"]:
+        node.check_version_info()
+    with open(order["address_file"], "w") as file:
+        file.write(node.address)
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))

@@ -1,0 +1,43 @@
+"""Sparing a rank the long pauses in MindSpore's `init()`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import time
+from collections.abc import Iterator
+
+from ranklaunch_worker import protocol, session
+
+_SCHEDULER_SECONDS = 30
+
+
+@contextlib.contextmanager
+def hurried() -> Iterator[None]:
+    with contextlib.suppress(KeyError, ValueError):
+        if os.environ["MS_ROLE"] == "MS_WORKER":
+            _await_scheduler(os.environ["MS_SCHED_HOST"], int(os.environ["MS_SCHED_PORT"]))
+    with contextlib.ExitStack() as undo:
+        # Not with cards: their vendors' code runs in `init()` too, and we could not try it.
+        if (
+            os.environ.get("LAUNCH_DEVICE") == "cpu"
+            and signal.getsignal(protocol.WAKE_SIGNAL) == signal.SIG_DFL
+        ):
+            with contextlib.suppress(ValueError, OSError):  # not in the main thread
+                signal.signal(protocol.WAKE_SIGNAL, lambda *_: None)
+                undo.callback(signal.signal, protocol.WAKE_SIGNAL, signal.SIG_DFL)
+                signal.siginterrupt(protocol.WAKE_SIGNAL, False)
+                session.send("wakeable")
+        yield
+
+
+def _await_scheduler(host: str, port: int) -> None:
+    """A rank that calls too early enters a loop of reconnecting, which under load can take many turns."""
+    deadline = time.monotonic() + _SCHEDULER_SECONDS
+    pause = protocol.POLL_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError), socket.create_connection((host, port), timeout=1):
+            return
+        time.sleep(pause := min(pause * 1.5, 0.25))
