@@ -57,6 +57,7 @@ class Cluster:
 
     async def open(self) -> None:
         os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"  # it would print a stack for our SIGTERM
+        os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # under `uv run` it would upload the current folder
         # Ray prints its remarks about dead workers and nodes there, whatever it is told.
         self._quiet.enter_context(contextlib.redirect_stdout(io.StringIO()))
         options: dict[str, Any] = {}

@@ -8,10 +8,11 @@ one minor version.
 from __future__ import annotations
 
 import json
-import socket
+import os
 import sys
 from typing import Any
 
+from ray import _raylet
 from ray._private import services
 from ray._private.node import Node
 from ray._private.parameter import RayParams
@@ -19,12 +20,13 @@ from ray._private.parameter import RayParams
 _OBJECT_STORE_BYTES = 400 << 20  # only chunks in transit live there
 _AGENT_OPTIONS = ("--dashboard_agent_command", "--runtime_env_agent_command")
 _AGENT_PORTS = (
-    "metrics_agent_port",
-    "metrics_export_port",
-    "dashboard_agent_listen_port",
-    "runtime_env_agent_port",
+    _raylet.METRICS_AGENT_PORT_NAME,
+    _raylet.METRICS_EXPORT_PORT_NAME,
+    _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    _raylet.RUNTIME_ENV_AGENT_PORT_NAME,
 )
-_IDLE = "sh -c 'exec sleep 999999999'"  # a raylet insists on agents, and ends when they do
+_NOT_IN_USE = -1
+_IDLE = "sh -c cat"  # a raylet insists on agents; this one waits for its input to end with the raylet
 
 
 class _LeanNode(Node):  # type: ignore[misc]
@@ -32,8 +34,14 @@ class _LeanNode(Node):  # type: ignore[misc]
         """Without it, nothing asks cloud metadata services where it runs, either."""
         self._webui_url = ""
 
+    def start_raylet(self, *args: Any, **options: Any) -> None:
+        for name in _AGENT_PORTS:  # the raylet waits for its agents to name them
+            _raylet.persist_port(self._session_dir, self._node_id, name, _NOT_IN_USE)
+        super().start_raylet(*args, **options)
+
 
 def _idle_agents() -> None:
+    os.environ["RAY_enable_pipe_based_agent_to_parent_health_check"] = "1"
     start_process = services.start_ray_process
 
     def start(command: list[str], *args: Any, **options: Any) -> Any:
@@ -48,8 +56,6 @@ def _idle_agents() -> None:
 
 def main(order: dict[str, Any]) -> None:
     _idle_agents()
-    # Given a port, the raylet does not wait for its agent to name one. Nobody calls there.
-    unused = [socket.create_server(("127.0.0.1", 0)) for _ in _AGENT_PORTS]
     params = RayParams(
         node_ip_address=order["address"],
         node_name=order["address"],
@@ -62,10 +68,7 @@ def main(order: dict[str, Any]) -> None:
         include_log_monitor=False,
         no_monitor=True,
         **order["offer"],
-        **{name: holder.getsockname()[1] for name, holder in zip(_AGENT_PORTS, unused, strict=True)},
     )
-    for holder in unused:
-        holder.close()
     node = _LeanNode(params, head=not order["head"], shutdown_at_exit=False, spawn_reaper=False)
     if order["head"]:
         node.check_version_info()
