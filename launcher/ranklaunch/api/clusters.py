@@ -16,9 +16,10 @@ from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.spec import secrets
 from ranklaunch.spec.loading import load_spec, spec_as_yaml
 from ranklaunch.spec.model import JobSpec
-from ranklaunch.store import workdir
+from ranklaunch.store import stored_spec, workdir
 from ranklaunch.store.durable import replace_file
 from ranklaunch.store.objects import Location
+from ranklaunch.store.paths import make_private
 from ranklaunch.store.run import LIVE_STATES, STALE_HEARTBEAT_SECONDS, RunFolder
 from ranklaunch.store.runs import runs_root
 from ranklaunch.store.writer import RunWriter
@@ -72,7 +73,7 @@ def resubmit(run: RunFolder, overrides: Sequence[str]) -> None:
         for path in (run.spec_file, run.status_file, run.record_file, run.submission_file)
     }
     writer = RunWriter(run)
-    writer.resume(jobs.stored_text(spec), secrets.overrides_without_secrets(list(overrides), spec))
+    writer.resume(stored_spec.text_of(spec), stored_spec.overrides_of(spec, overrides))
     writer.leave_to_another_driver()
     try:
         run.enqueue(run.script(spec, jobs.node_count(spec), run.record()["id"]), spec)
@@ -82,12 +83,14 @@ def resubmit(run: RunFolder, overrides: Sequence[str]) -> None:
         raise
 
 
-def pull(run: SubmittedRun, folder: Path) -> RunFolder:
+def pull(run: SubmittedRun, folder: Path, tell: Callable[[str], None]) -> RunFolder:
     copy = RunFolder(folder)
     try:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} exists already. Name a new or empty folder.")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for warning in make_private(folder):
+            tell(warning)
         try:
             run.pull(copy.path)
         except BaseException:
@@ -116,7 +119,7 @@ def _job_from_mirror(
     folder = runs_root() / run.run_id
     if folder.exists():
         raise InputError(f"this run is already in {folder}. Resume that, or move it away to use the mirror.")
-    copy = pull(run, folder)
+    copy = pull(run, folder, tell)
     try:
         RunWriter(copy).leave_to_another_driver()
         return jobs.resumed_job(copy, target or Target(), overrides)
@@ -143,7 +146,7 @@ def delivered_job(folder: Path, target: Target) -> jobs.Job:
             location.fs.get_file(location.path, str(run.packed_workdir))
     elif (folder / package.WORKDIR_FILE).exists():
         shutil.copyfile(folder / package.WORKDIR_FILE, run.packed_workdir)
-    text = jobs.with_own_workdir(run, text)
+    text = stored_spec.with_own_workdir(run, text)
     writer.resume(text, [])
     spec = secrets.with_secrets_from(os.environ, load_spec(run.spec_file))
     writer.record_start(vars(target), workdir.code_of(spec))

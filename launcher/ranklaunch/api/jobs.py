@@ -9,24 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import yaml
 
 from ranklaunch.cluster.connection import Target
 from ranklaunch.driver import tables
 from ranklaunch.driver.detached import start_detached
 from ranklaunch.driver.loop import drive
 from ranklaunch.errors import InputError, LaunchError
-from ranklaunch.node.files import unpack
 from ranklaunch.plan import placement, platform
 from ranklaunch.spec import recipes, rules, secrets
-from ranklaunch.spec.loading import load_spec, moved_to, spec_as_yaml
+from ranklaunch.spec.loading import load_spec
 from ranklaunch.spec.model import JobSpec
-from ranklaunch.store import workdir
+from ranklaunch.store import parts, stored_spec, workdir
 from ranklaunch.store.objects import Location
-from ranklaunch.store.run import RunFolder
+from ranklaunch.store.paths import make_private
+from ranklaunch.store.run import RunFolder, reading
 from ranklaunch.store.writer import RunWriter
-from ranklaunch.text import read_text
-from ranklaunch_worker.recipes import catalog
 
 
 @dataclass
@@ -68,8 +65,9 @@ def new_job(spec: JobSpec, target: Target | None, overrides: Sequence[str], fold
     target = target or Target()
     _check_before_start(spec, target)
     check_stores(spec)
-    shown = secrets.overrides_without_secrets(list(overrides), spec)
-    return _ready(spec, RunWriter.create(spec.name, stored_text(spec), shown, folder), target, [])
+    shown = stored_spec.overrides_of(spec, overrides)
+    writer = RunWriter.create(spec.name, stored_spec.text_of(spec), shown, folder)
+    return _ready(spec, writer, target, make_private(writer.run.path))  # the user may have made the folder
 
 
 def resumed_job(run: RunFolder, target: Target | None, overrides: Sequence[str] = ()) -> Job:
@@ -85,7 +83,7 @@ def resumed_job(run: RunFolder, target: Target | None, overrides: Sequence[str] 
         changed = [name for name in changed if not name.endswith((".yaml", ".yml"))]  # masked when packed
     more = f" and {len(changed) - 10} more" if len(changed) > 10 else ""
     warning = f"the code has changed since the run last started: {', '.join(changed[:10])}{more}"
-    writer.resume(stored_text(spec), secrets.overrides_without_secrets(list(overrides), spec))
+    writer.resume(stored_spec.text_of(spec), stored_spec.overrides_of(spec, overrides))
     return _ready(spec, writer, target, [warning] if changed else [])
 
 
@@ -99,22 +97,10 @@ def spec_to_resume(run: RunFolder, overrides: Sequence[str]) -> JobSpec:
         raise InputError(
             f"{status['id']} has succeeded. To train on, give it more, as in --set params.steps=N."
         )
-    text = read_text(run.spec_file)
-    if _has_lost_its_workdir(run, text):
-        text = with_own_workdir(run, text)
+    with reading(run.path):
+        parts.refuse_links_that_lead_out(run.path)
+    text = stored_spec.text_to_resume(run)
     return secrets.with_secrets_from(os.environ, load_spec(run.spec_file, overrides, text))
-
-
-def with_own_workdir(run: RunFolder, stored: str) -> str:
-    """Unpack the workdir that the folder carries, and return the stored spec for that copy."""
-    if not run.workdir_copy.is_dir() and run.packed_workdir.exists():
-        unpack(run.packed_workdir, run.workdir_copy)
-    run.workdir_copy.mkdir(exist_ok=True)
-    return moved_to(run.workdir_copy, stored)
-
-
-def stored_text(spec: JobSpec) -> str:
-    return spec_as_yaml(secrets.without_secrets(spec))
 
 
 def spec_warnings(spec: JobSpec) -> list[str]:
@@ -148,15 +134,6 @@ def _ready(spec: JobSpec, writer: RunWriter, target: Target, warnings: list[str]
             run.packed_workdir.unlink(missing_ok=True)
             warnings.append(f"the mirror will not hold the code: {error}")
     return Job(spec, writer, target, spec_warnings(spec) + warnings)
-
-
-def _has_lost_its_workdir(run: RunFolder, stored: str) -> bool:
-    try:
-        data = yaml.safe_load(stored)
-        is_built_in = data.get("recipe") in catalog.RECIPES
-        return not os.path.isdir(data["workdir"]) and (is_built_in or run.packed_workdir.exists())
-    except (yaml.YAMLError, TypeError, KeyError, AttributeError):
-        return False  # loading the spec will say what is wrong with it
 
 
 def _check_before_start(spec: JobSpec, target: Target) -> None:

@@ -6,23 +6,23 @@ environment, and never imports Ray.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import logging
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ranklaunch.api.specs import Spec, as_overrides, path_text
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.store.checkpoints import Checkpoint
-from ranklaunch.store.run import RunFolder
+from ranklaunch.store.run import RunFolder, reading
 from ranklaunch.store.runs import all_runs
 from ranklaunch.submit import handles
 from ranklaunch.submit.copied import CopiedRun
+from ranklaunch.views import report
 from ranklaunch.views.logs import LogReader, Selection
 from ranklaunch.views.terminal import displayed_lines
 
@@ -93,7 +93,7 @@ class Run:
 
     def metrics(self, name: str | None = None) -> list[dict[str, Any]]:
         """Every point of every rank and attempt: `attempt`, `rank`, `step`, `time`, `name` and `value`."""
-        with _reading(self.path):
+        with reading(self.path):
             points = (point for point in self._with("metrics").metrics() if name in (None, point["name"]))
             return [point | {"value": float(point["value"])} for point in points]
 
@@ -101,13 +101,13 @@ class Run:
         """The ranks' mean by step. A later attempt replaces the steps that it goes back on."""
         from ranklaunch.views.metrics import curves
 
-        with _reading(self.path):
+        with reading(self.path):
             return curves(self._with("metrics").metrics()).get(name, {})
 
     def logs(self, rank: int | None = None) -> list[dict[str, Any]]:
         """The lines in the order of time: `attempt`, `rank`, `stream`, `time` and `text`."""
         reader = LogReader(self._with("logs"), Selection(None if rank is None else [rank]))
-        with _reading(self.path):
+        with reading(self.path):
             return [
                 block.source._asdict() | {"time": block.time, "text": text}
                 for block in reader.new_blocks(to_the_end=not self._folder.is_live())
@@ -189,19 +189,10 @@ def list_runs() -> list[Run]:
 
 def write_report(runs: Run | Iterable[Run], path: PathLike) -> Path:
     """One self-contained HTML page, which compares the runs if there are several."""
-    from ranklaunch.views.report import PARTS, report_html
-
     chosen = [runs] if isinstance(runs, Run) else list(runs)
     if not chosen or not all(isinstance(one, Run) for one in chosen):
         raise InputError("a report needs one or more runs, as `open_run` and `list_runs` give them.")
-    page = report_html([one._with(*PARTS) for one in chosen])
-    file = Path(path_text(path)).absolute()
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise LaunchError(f"cannot write {file}: {error.strerror}. Choose another place.") from None
-    return file
+    return report.write([one._with(*report.PARTS) for one in chosen], Path(path_text(path)))
 
 
 def whole_checkpoint(run: RunFolder, best: bool, warn: Callable[[str], None]) -> Checkpoint:
@@ -244,13 +235,3 @@ def _detached(job: Job) -> Run:
         _log.warning(warning)
     job.detach()
     return Run(job.writer.run)
-
-
-@contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise LaunchError(
-            f"cannot read {error.filename or path}: {error.strerror}. Is the run yours?"
-        ) from None

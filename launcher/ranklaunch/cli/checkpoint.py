@@ -9,6 +9,7 @@ from ranklaunch.api.runs import whole_checkpoint
 from ranklaunch.cli import options
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.store.checkpoints import WEIGHT_SUFFIXES, Checkpoint
+from ranklaunch.store.paths import copy_folder
 from ranklaunch.submit.handles import open_run
 
 
@@ -35,7 +36,7 @@ def _copy(checkpoint: Checkpoint, output: Path) -> None:
             output.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(weights, output)
         else:
-            shutil.copytree(checkpoint.path, output, dirs_exist_ok=True)
+            copy_folder(checkpoint.path, output)
     except OSError as error:
         raise LaunchError(
             f"cannot copy to {output}: {error.strerror or error}. Choose another place."

@@ -20,13 +20,12 @@ from ranklaunch.submit.tools import run_tool
 
 def main(folder: Path) -> int:
     submitted = slurm.open_handle(f"slurm://{folder}", folder)
-    if submitted.remembered().get("stop_requested") or submitted.stored_status()["state"] == "succeeded":
-        return 0
     run = RunFolder(folder)
+    if submitted.remembered().get("stop_requested") or run.status()["state"] == "succeeded":
+        return 0
     deadline = time.monotonic() + STALE_HEARTBEAT_SECONDS
-    while (
-        run.is_live() and time.monotonic() < deadline
-    ):  # a driver that died with its node looks live for a while
+    # A driver that died with its node looks live for a while.
+    while run.is_live() and time.monotonic() < deadline:
         time.sleep(1)
     job = jobs.resumed_job(run, _allocation())
     status = show_and_run(job)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from ranklaunch.cli.options import remark
 from ranklaunch.errors import InputError
 from ranklaunch.submit.handles import SubmittedRun, open_run
 
@@ -18,4 +19,4 @@ def command(reference: str, folder: Path) -> None:
     run = open_run(reference)
     if not isinstance(run, SubmittedRun):
         raise InputError(f"that run is already here, in {run.path}. `pull` takes a handle or a mirror's URL.")
-    click.echo(clusters.pull(run, folder).path)
+    click.echo(clusters.pull(run, folder, remark).path)

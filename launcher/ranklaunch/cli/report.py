@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from ranklaunch.errors import LaunchError
 from ranklaunch.submit.handles import open_run
 from ranklaunch.views import report
 
@@ -22,13 +21,7 @@ from ranklaunch.views import report
 def command(references: tuple[str, ...], output: Path) -> None:
     """Write one self-contained HTML page about a run, or comparing several."""
     runs = [open_run(reference, report.PARTS) for reference in references or [None]]
-    page = report.report_html(runs).encode()
     if str(output) == "-":
-        click.echo(page, nl=False)
-        return
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_bytes(page)
-    except OSError as error:
-        raise LaunchError(f"cannot write {output}: {error.strerror}. Choose another place with -o.") from None
-    click.echo(output.absolute())
+        click.echo(report.report_html(runs).encode(), nl=False)
+    else:
+        click.echo(report.write(runs, output))

@@ -17,8 +17,8 @@ from ranklaunch.cluster.transfer import CHUNK_BYTES
 from ranklaunch.errors import InputError
 from ranklaunch.plan.binding import Node
 from ranklaunch.spec.model import JobSpec
-from ranklaunch.store.checkpoints import inside
 from ranklaunch.store.objects import Location
+from ranklaunch.store.paths import inside
 
 _PIECES_IN_A_BATCH = 256
 _BATCH_BYTES = 4 * CHUNK_BYTES

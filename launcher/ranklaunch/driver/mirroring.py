@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from ranklaunch.background import in_background
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.errors import LaunchError
-from ranklaunch.store.mirror import Mirror
+from ranklaunch.store.mirror import Mirror, mirror_url
 from ranklaunch.store.objects import Location
 
 _INTERVAL_SECONDS = 3
@@ -18,7 +18,7 @@ _INTERVAL_SECONDS = 3
 class Mirroring:
     def __init__(self, storage: str, env: Mapping[str, str], recorder: Recorder) -> None:
         run = recorder.writer.run
-        self.url = f"{storage.rstrip('/')}/{run.record()['id']}"
+        self.url = mirror_url(storage, run.record()["id"])
         self._mirror = Mirror(run, Location(self.url, env))
         self._is_the_run_itself = self._mirror.location.path == str(run.path)
         self._recorder = recorder

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from ranklaunch.errors import LaunchError
 from ranklaunch.node.files import write_at
 
 
@@ -21,8 +22,13 @@ class CacheEntry:
         self._draft: Path | None = None
 
     def write(self, pieces: Iterable[tuple[str, int, bytes]]) -> None:
-        if self._draft is None:
-            self._draft = self._begin()
+        try:
+            self._draft = self._draft or self._begin()
+        except OSError as error:
+            raise LaunchError(
+                f"cannot keep inputs in {self.folder.parent}: {error.strerror}. "
+                "Name a folder that you may write in LAUNCH_CACHE_DIR, in the spec's env."
+            ) from None
         for name, offset, data in pieces:
             write_at(self._draft / name, offset, data)
 

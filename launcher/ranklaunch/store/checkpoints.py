@@ -9,12 +9,14 @@ import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from ranklaunch.errors import LaunchError
 from ranklaunch.node.files import describe
 from ranklaunch.store import durable
+from ranklaunch.store.paths import inside as inside
+from ranklaunch.store.paths import is_inside
 
 MANIFEST = "manifest.json"
 _RENAMED_MANIFEST = "manifest.json.of-the-script"  # where a script's own file of that name is stored
@@ -50,6 +52,8 @@ class Checkpoint:
     def damage(self, read_contents: bool) -> str | None:
         for file in self.files:
             path = self.path / file.name
+            if not is_inside(self.path, path):
+                return f"{file.name} is a link that leads outside the checkpoint"
             try:
                 if (size := path.stat().st_size) != file.size:
                     return f"{file.name} has {size} bytes instead of {file.size}"
@@ -86,11 +90,11 @@ class CheckpointStore:
             if not _lists_every_part(checkpoint):
                 return "its manifest is incomplete"
             return checkpoint.damage(read_contents) or checkpoint
-        except (OSError, ValueError, LookupError, TypeError, LaunchError):
+        except (OSError, ValueError, LookupError, TypeError, RecursionError, LaunchError):
             return "its manifest is missing or unreadable"
 
     def incoming(self, name: str) -> Path:
-        return self._root / f".incoming-{name}"
+        return self._root / inside(f".incoming-{name}")
 
     @staticmethod
     def stored_name(name: str, rank: int | None) -> str:
@@ -107,7 +111,7 @@ class CheckpointStore:
         durable.replace_file(incoming / MANIFEST, json.dumps(manifest, indent=1))
         for folder, _, _ in os.walk(incoming):
             durable.sync(Path(folder))
-        final = self._root / (_SET_ASIDE if set_aside else str(facts["step"]))
+        final = self._root / (_SET_ASIDE if set_aside else inside(str(facts["step"])))
         replaced = self._root / f".replaced-{final.name}"
         if final.exists():
             shutil.rmtree(replaced, ignore_errors=True)
@@ -141,11 +145,3 @@ def _lists_every_part(checkpoint: Checkpoint) -> bool:
         return bool(checkpoint.files)
     folders = {file.name.partition("/")[0] for file in checkpoint.files}
     return 0 < len(folders) == checkpoint.parts and all(f"rank_{n}" in folders for n in range(len(folders)))
-
-
-def inside(name: str) -> PurePosixPath:
-    """A name from a rank or a manifest, which must not lead out of its folder."""
-    path = PurePosixPath(name)
-    if path.is_absolute() or ".." in path.parts or not path.parts:
-        raise LaunchError(f"the file name {name!r} leads outside its folder. Rename the file.")
-    return path

@@ -73,7 +73,7 @@ class JsonLines:
 
 def _parsed(lines: list[bytes]) -> list[object]:
     """None for a damaged line. Parsing many lines as one array is several times quicker than one by one."""
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(ValueError, RecursionError):
         records: list[object] = json.loads(b"[%b]" % b",".join(lines))
         if len(records) == len(lines):
             return records

@@ -10,14 +10,19 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ranklaunch.store import parts
-from ranklaunch.store.checkpoints import MANIFEST, inside
+from ranklaunch.store.checkpoints import MANIFEST
 from ranklaunch.store.durable import link_or_copy
 from ranklaunch.store.objects import Location
-from ranklaunch.store.run import RunFolder
+from ranklaunch.store.paths import copy_folder, inside
+from ranklaunch.store.run import RunFolder, parsed_record
 
 # An object cannot be appended to, so a growing file is sent again, and the larger the more rarely.
 _RESEND_BYTES_A_SECOND = 1 << 20
 _PLAIN_PARTS = [part for part in parts.EVERYTHING if part != "checkpoints"]
+
+
+def mirror_url(storage: str, run_id: str) -> str:
+    return f"{storage.rstrip('/')}/{run_id}"
 
 
 class Mirror:
@@ -29,6 +34,8 @@ class Mirror:
     def push(self, everything: bool) -> None:
         """Without `everything`, large files that were sent a short while ago wait."""
         with self.location.explained("write to"):
+            if not self.location.is_bucket:
+                os.makedirs(self.location.path, mode=0o700, exist_ok=True)
             self._push_checkpoints()
             names = parts.in_order(parts.sizes(self._run.path, _PLAIN_PARTS))
             for name in (*names, *parts.RECORDS):
@@ -52,7 +59,7 @@ class Mirror:
             if (self._run.path / folder / MANIFEST).read_bytes() == in_store.get(folder):
                 return True
             # Links keep the files while a slow upload outlasts their pruning.
-            shutil.copytree(self._run.path / folder, held, copy_function=link_or_copy)
+            copy_folder(self._run.path / folder, held, link_or_copy)
             manifest = (self._run.path / folder / MANIFEST).read_bytes()
         except (FileNotFoundError, shutil.Error):
             return False  # pruned just now
@@ -102,8 +109,9 @@ class Mirror:
 def download(location: Location, folder: Path, wanted: Collection[str]) -> dict[str, int]:
     """Bring the records and the wanted parts up to date. Returns the sizes of all files in the store."""
     with location.explained("read"):
-        records = {name: location.fs.cat_file(f"{location.path}/{name}") for name in parts.RECORDS}
-        remote = {name: info["size"] for name, info in location.files().items()}
+        parsed_record(_record(location, "run.json"), location.url)  # first: another format has other files
+        records = {name: _record(location, name) for name in parts.RECORDS}
+        remote = {name: info["size"] for name, info in location.files().items() if not info.get("islink")}
         local = parts.sizes(folder, wanted)
         for name in parts.in_order(name for name in remote if parts.belongs(name, wanted)):
             is_uncommitted = name.startswith("checkpoints/") and _manifest_of(name) not in remote
@@ -120,6 +128,12 @@ def download(location: Location, folder: Path, wanted: Collection[str]) -> dict[
 def committed_steps(names: Collection[str]) -> list[int]:
     folders = (name.split("/")[1] for name in names if _is_manifest(name))
     return sorted(int(folder) for folder in folders if folder.isdecimal())
+
+
+def _record(location: Location, name: str) -> bytes:
+    if location.is_bucket:
+        return bytes(location.fs.cat_file(f"{location.path}/{name}"))
+    return parts.record_file(Path(location.path), name).read_bytes()
 
 
 def _manifest_of(name: str) -> str:

@@ -96,11 +96,15 @@ def s3_options(scheme: str, env: Mapping[str, str]) -> dict[str, Any]:
     # Stores other than Amazon's refuse the checksums that newer clients send by default.
     config |= dict.fromkeys(("request_checksum_calculation", "response_checksum_validation"), "when_required")
     config["connector_args"] = {"socket_factory": _impatient_socket}
-    host = urlsplit(endpoint or "").hostname or ""
+    try:
+        host = urlsplit(endpoint or "").hostname or ""
+    except ValueError as error:
+        raise InputError(
+            f"the store's endpoint is no URL ({error}). Write it as https://HOST:PORT."
+        ) from None
     if (scheme == "obs" or host.endswith(".myhuaweicloud.com")) and not _is_address(host):
-        config["s3"] = {
-            "addressing_style": "virtual"
-        }  # OBS takes path style for listing, and not for uploads
+        # OBS takes path style for listing, and not for uploads.
+        config["s3"] = {"addressing_style": "virtual"}
     region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION")
     return {
         "endpoint_url": endpoint,

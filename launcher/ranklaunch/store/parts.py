@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+
+from ranklaunch.errors import LaunchError
+from ranklaunch.store.paths import entries, leads_out
 
 EVERYTHING = (
     "events.jsonl",
@@ -24,16 +27,43 @@ RECORDS = ("spec.yaml", "start.json", "status.json", "run.json")
 
 def sizes(folder: Path, parts: Collection[str]) -> dict[str, int]:
     found = {}
+    for home, path in _entries(folder, parts):
+        name = str(path.relative_to(folder))
+        try:
+            if path.is_file() and belongs(name, parts) and not leads_out(home, path):
+                found[name] = os.path.getsize(path)
+        except FileNotFoundError:
+            continue  # pruned meanwhile
+    return found
+
+
+def record_file(folder: Path, name: str) -> Path:
+    """One of the `RECORDS`, without which a copy would be no run."""
+    _refuse_link(folder, folder / name)
+    return folder / name
+
+
+def refuse_links_that_lead_out(folder: Path) -> None:
+    """Before a driver writes. A checkpoint with such a link only counts as damaged."""
+    for home, path in _entries(folder, [part for part in EVERYTHING if part != "checkpoints"]):
+        _refuse_link(home, path)
+    for path in folder.iterdir():
+        if path.name not in EVERYTHING:
+            _refuse_link(folder, path)
+
+
+def _entries(folder: Path, parts: Collection[str]) -> Iterator[tuple[Path, Path]]:
+    """Each with the folder that it must stay in. The owner may have moved a whole part to another disk."""
     for part in parts:
         top = folder / part
-        for path in top.rglob("*") if top.is_dir() else [top]:
-            name = str(path.relative_to(folder))
-            try:
-                if path.is_file() and belongs(name, parts):
-                    found[name] = os.path.getsize(path)
-            except FileNotFoundError:
-                continue  # pruned meanwhile
-    return found
+        yield from ((top, path) for path in entries(top)) if top.is_dir() else [(folder, top)]
+
+
+def _refuse_link(folder: Path, path: Path) -> None:
+    if leads_out(folder, path):
+        raise LaunchError(
+            f"{path} is a link that leads outside {folder}. Replace it with a copy, or remove it."
+        )
 
 
 def belongs(name: str, parts: Collection[str]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import json
 import os
@@ -10,13 +11,14 @@ import socket
 import time
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.store.checkpoints import CheckpointStore
 from ranklaunch.store.durable import JsonLines, replace_file
+from ranklaunch.store.paths import inside
 
 FORMAT = 1
 LIVE_STATES = ("pending", "running")
@@ -41,8 +43,13 @@ BLANK_CAUSE: dict[str, Any] = {
     **dict.fromkeys(("traceback", "advice", "gave_up"), ""),
     **dict.fromkeys(("last_lines", "same_on", "others"), ()),
 }
-_STATUS_KEYS = (*FIRST_STATUS, "state", "exit_code", "cause", "heartbeat", "driver")
-_RECORD_KEYS = ("id", "name", "created", "overrides")
+_Kinds = Mapping[str, type | tuple[type, ...]]
+_STATUS_KEYS: _Kinds = {
+    **dict.fromkeys((*FIRST_STATUS, "exit_code"), object),
+    **{"state": str, "attempts": int, "ranks": list, "metrics": dict, "goodput": dict, "scores": dict},
+    **{"cause": (dict, type(None)), "heartbeat": (int, float), "driver": dict},
+}
+_RECORD_KEYS: _Kinds = {"id": str, "name": str, "created": (int, float), "overrides": list}
 POINT_KEYS = ("attempt", "rank", "step", "time", "name", "value")
 _POINT_KEY_SET = frozenset(POINT_KEYS)
 _EVENT_KEYS = {
@@ -92,31 +99,26 @@ class RunFolder:
         plain = re.sub(r"[^\w.-]", "_", name)[:60]
         if plain != name:  # so that a/b and a_b stay two files
             plain += f"-{zlib.crc32(name.encode(errors='replace')):08x}"
-        return self.path / "images" / f"step-{step}" / f"{plain}.attempt-{attempt}.rank-{rank}.png"
+        return self.path / inside(f"images/step-{step}/{plain}.attempt-{attempt}.rank-{rank}.png")
 
     def private_workdir(self, rank: int) -> Path:
         return self.path / "work" / f"rank-{rank}"
 
     def stacks_file(self, name: str) -> Path:
-        return self.path / "stacks" / f"{name}.json"
+        return self.path / inside(f"stacks/{name}.json")
 
     def is_run(self) -> bool:
-        return os.path.isfile(self.record_file) and os.path.isfile(self.status_file)
+        return os.path.isfile(self.record_file) and (os.path.isfile(self.status_file) or self._is_newer())
 
     def record(self) -> dict[str, Any]:
-        record = _having(("format",), self.record_file, _read_json(self.record_file))
-        if record["format"] != FORMAT:
-            raise InputError(
-                f"{self.path} has run format {record['format']}, and this version reads format {FORMAT}. "
-                "Upgrade ranklaunch to open it."
-            )
-        return _having(_RECORD_KEYS, self.record_file, record)
+        with reading(self.record_file):
+            return parsed_record(self.record_file.read_bytes(), str(self.path))
 
     def stored_status(self) -> dict[str, Any]:
-        return _having(_STATUS_KEYS, self.status_file, _read_json(self.status_file))
+        return _read(self.status_file, _STATUS_KEYS)
 
     def last_start(self) -> dict[str, Any]:
-        return _having(("target", "code"), self.start_file, _read_json(self.start_file))
+        return _read(self.start_file, {"target": dict, "code": dict})
 
     def status(self) -> dict[str, Any]:
         """The stored status, with what only a reader can know: a lost driver, and the whole checkpoints."""
@@ -155,11 +157,18 @@ class RunFolder:
     def has_driver(self) -> bool:
         """Whether one on this machine still holds the folder, as it does while it completes the mirror."""
         status = self.stored_status()
-        return status["driver"]["host"] == socket.gethostname() and self._driver_lives(status)
+        return status["driver"].get("host") == socket.gethostname() and self._driver_lives(status)
+
+    def _is_newer(self) -> bool:
+        """Of a later format, only these two keys of run.json are known."""
+        try:
+            return bool(_read(self.record_file, {"format": int, "id": str})["format"] > FORMAT)
+        except LaunchError:
+            return False
 
     def _driver_lives(self, status: dict[str, Any]) -> bool:
         beats = bool(time.time() - status["heartbeat"] < STALE_HEARTBEAT_SECONDS)
-        if status["driver"]["host"] != socket.gethostname():
+        if status["driver"].get("host") != socket.gethostname():
             return beats  # a lock need not be visible from another machine
         try:
             with open(self.lock_file) as lock:
@@ -173,9 +182,29 @@ class RunFolder:
         return False
 
 
-def is_inside(folder: Path, path: Path) -> bool:
-    """The folder may be somebody else's: no name or link in it may lead a reader outside."""
-    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+def parsed_record(data: bytes, folder: str) -> dict[str, Any]:
+    """The contents of a run.json."""
+    file = f"{folder}/run.json"
+    if (found := _parsed(data, {"format": object}, file)["format"]) != FORMAT:
+        raise InputError(
+            f"{folder} has run format {found}, and this version reads format {FORMAT}. "
+            "Upgrade ranklaunch to open it."
+        )
+    record = _parsed(data, _RECORD_KEYS, file)
+    if not re.fullmatch(r"\w[\w.-]*", record["id"]):  # it also names the mirror's folder
+        raise _damaged(file)
+    return record
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Explains a failure to read a run's files."""
+    try:
+        yield
+    except OSError as error:
+        raise LaunchError(
+            f"cannot read {error.filename or path}: {error.strerror}. Is the run yours?"
+        ) from None
 
 
 def _is_event(event: dict[str, Any]) -> bool:
@@ -189,16 +218,20 @@ def _is_point(point: dict[str, Any]) -> bool:
     )
 
 
-def _read_json(path: Path) -> object:
-    try:
-        return json.loads(path.read_bytes())
-    except OSError as error:
-        raise LaunchError(f"cannot read {path}: {error.strerror}. Is the run yours?") from None
-    except ValueError:
-        return None
+def _read(path: Path, keys: _Kinds) -> dict[str, Any]:
+    with reading(path):
+        return _parsed(path.read_bytes(), keys, str(path))
 
 
-def _having(keys: Iterable[str], path: Path, data: object) -> dict[str, Any]:
-    if not isinstance(data, dict) or any(key not in data for key in keys):
-        raise LaunchError(f"cannot read {path}: it is damaged. Restore it from a copy of the run folder.")
-    return data
+def _parsed(data: bytes, keys: _Kinds, file: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, RecursionError):
+        found = json.loads(data)
+        if isinstance(found, dict) and all(
+            key in found and isinstance(found[key], keys[key]) for key in keys
+        ):
+            return found
+    raise _damaged(file)
+
+
+def _damaged(file: str) -> LaunchError:
+    return LaunchError(f"cannot read {file}: it is damaged. Restore it from a copy of the run folder.")

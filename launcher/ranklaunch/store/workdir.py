@@ -5,19 +5,21 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import shutil
 import tarfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from pathspec import GitIgnoreSpec
 
 import ranklaunch
-from ranklaunch.errors import InputError
-from ranklaunch.node.files import describe
+from ranklaunch.errors import InputError, LaunchError
+from ranklaunch.node import files
 from ranklaunch.spec.model import JobSpec
+from ranklaunch.store.paths import inside
 from ranklaunch.store.run import RunFolder
 from ranklaunch_worker.recipes import catalog
 
@@ -83,8 +85,8 @@ def _pack(workdir: Path, archive: BinaryIO, limit: int, markers: Mapping[str, st
             member = tar.gettarinfo(path, str(path.relative_to(workdir)))
             if member.issym():
                 target = Path(os.path.abspath(path.parent / member.linkname))
-                inside = target.is_relative_to(workdir)
-                member.linkname = os.path.relpath(target, path.parent) if inside else str(target)
+                is_shipped = target.is_relative_to(workdir)
+                member.linkname = os.path.relpath(target, path.parent) if is_shipped else str(target)
             if markers and member.isreg() and path.suffix in (".yaml", ".yml"):
                 data = path.read_bytes()
                 for secret, marker in markers.items():
@@ -97,6 +99,37 @@ def _pack(workdir: Path, archive: BinaryIO, limit: int, markers: Mapping[str, st
     archive.flush()
 
 
+def unpack(archive: Path, folder: Path) -> None:
+    """An archive from a run folder, which anybody may have made. The folder appears whole or not at all."""
+    draft = folder.with_name(f".{folder.name}-{os.getpid()}")
+    try:
+        with tarfile.open(archive) as tar:
+            _check_members(tar.getmembers())
+        files.unpack(archive, draft)
+        draft.rename(folder)
+    except (tarfile.TarError, EOFError, ValueError, LaunchError) as error:
+        reason = str(error).partition("\n")[0].removesuffix(" Rename the file.").rstrip(".:")
+        raise LaunchError(
+            f"cannot unpack {archive}: {reason}. Remove it, and name the code with --set workdir=FOLDER."
+        ) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _check_members(members: list[tarfile.TarInfo]) -> None:
+    """Only what `pack` writes: each name once, none below another, hard links only to earlier files."""
+    names = Counter(inside(member.name) for member in members)
+    regular: set[PurePosixPath] = set()
+    for member in members:
+        name = inside(member.name)
+        is_alone = names[name] == 1 and not any(parent in names for parent in name.parents)
+        is_link = member.issym() or (member.islnk() and PurePosixPath(member.linkname) in regular)
+        if not is_alone or not (member.isreg() or is_link):
+            raise LaunchError(f"its entry {member.name!r} could lead outside the folder")
+        if member.isreg():
+            regular.add(name)
+
+
 def code_of(spec: JobSpec) -> dict[str, str]:
     """Hashes by file name, to notice a change."""
     if spec.recipe in catalog.RECIPES:
@@ -105,7 +138,7 @@ def code_of(spec: JobSpec) -> dict[str, str]:
     for path in islice(walk(workdir), _FILES_SEARCHED_FOR_CODE):
         if path.suffix in _CODE_SUFFIXES and path.is_file():
             with contextlib.suppress(OSError):
-                hashes[str(path.relative_to(workdir))] = describe(path, "")["sha256"]
+                hashes[str(path.relative_to(workdir))] = files.describe(path, "")["sha256"]
     return hashes
 
 

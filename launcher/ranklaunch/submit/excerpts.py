@@ -10,8 +10,8 @@ from typing import Any
 
 from ranklaunch.node.files import write_at
 from ranklaunch.store import parts
-from ranklaunch.store.checkpoints import inside
 from ranklaunch.store.durable import replace_file
+from ranklaunch.store.paths import inside
 from ranklaunch.store.run import RunFolder
 
 EXCERPT_BYTES = 32 << 20
@@ -19,7 +19,7 @@ EXCERPT_BYTES = 32 << 20
 
 def cut(run: RunFolder, wanted: Collection[str], have: Mapping[str, int]) -> tuple[dict[str, Any], bytes]:
     status = run.status()  # first, so that the logs of a run that has ended are complete
-    records = {name: (run.path / name).read_text() for name in parts.RECORDS}
+    records = {name: parts.record_file(run.path, name).read_text("utf-8") for name in parts.RECORDS}
     sizes = parts.sizes(run.path, wanted)
     gone = [name for name in have if have[name] > sizes.get(name, -1)]
     pieces, payload, left = [], io.BytesIO(), 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import hashlib
 import json
 import zlib
@@ -21,14 +22,12 @@ def encode(fields: dict[str, Any], payload: bytes = b"") -> str:
 def decode(text: str) -> tuple[dict[str, Any], bytes] | None:
     """None if it is cut short or altered."""
     digest, _, encoded = text.partition(":")
-    try:
+    with contextlib.suppress(ValueError, zlib.error):
         body = base64.b64decode(encoded)
-    except ValueError:
-        return None
-    if hashlib.sha256(body).hexdigest() != digest:
-        return None
-    fields, _, payload = zlib.decompress(body).partition(b"\n")
-    return json.loads(fields), payload
+        if hashlib.sha256(body).hexdigest() == digest:
+            fields, _, payload = zlib.decompress(body).partition(b"\n")
+            return json.loads(fields), payload
+    return None
 
 
 def framed(fields: dict[str, Any], payload: bytes = b"") -> str:

@@ -95,7 +95,7 @@ def _by_handle(handle: str, folder: Path | None) -> SubmittedRun:
 
 def _submission(run: RunFolder) -> dict[str, Any]:
     try:
-        facts: dict[str, Any] = json.loads(run.submission_file.read_bytes())
-    except (OSError, ValueError):
+        facts = json.loads(run.submission_file.read_bytes())
+    except (OSError, ValueError, RecursionError):
         return {}
-    return facts
+    return facts if isinstance(facts, dict) and isinstance(facts.get("handle"), str) else {}

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ranklaunch.spec import secrets
-from ranklaunch.spec.loading import spec_as_yaml
 from ranklaunch.spec.model import JobSpec
-from ranklaunch.store import workdir
+from ranklaunch.store import stored_spec, workdir
+from ranklaunch.store.mirror import mirror_url
 from ranklaunch.store.writer import RunWriter, new_run_id
 from ranklaunch.submit.handles import SubmittedRun
 
@@ -24,7 +24,7 @@ class Order:
 
     @classmethod
     def of(cls, spec: JobSpec, overrides: Sequence[str]) -> Order:
-        return cls(spec, new_run_id(spec.name), secrets.overrides_without_secrets(list(overrides), spec))
+        return cls(spec, new_run_id(spec.name), stored_spec.overrides_of(spec, overrides))
 
     @property
     def secrets(self) -> dict[str, str]:
@@ -33,12 +33,12 @@ class Order:
 
     @property
     def mirror(self) -> str | None:
-        return self.spec.storage and f"{self.spec.storage.rstrip('/')}/{self.run_id}"
+        return self.spec.storage and mirror_url(self.spec.storage, self.run_id)
 
     @contextlib.contextmanager
     def remembered_in(self, run: SubmittedRun) -> Iterator[None]:
         """Make the run's folder here, and remove it again unless the block ends well."""
-        text = spec_as_yaml(secrets.without_secrets(self.spec))
+        text = stored_spec.text_of(self.spec)
         writer = RunWriter.create(self.spec.name, text, self.overrides, run.path, self.run_id)
         try:
             writer.record_start({}, workdir.code_of(self.spec))

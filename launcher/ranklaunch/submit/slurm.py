@@ -73,6 +73,14 @@ class SlurmRun(SubmittedRun):
         self.remember(job=job)
         self._in_queue = SlurmRun._in_queue
 
+    def remembered(self) -> dict[str, Any]:
+        """A copy of the folder must not take the original's job for its own."""
+        facts = super().remembered()
+        original = RunFolder(Path(facts.get("handle", self.handle).removeprefix("slurm://")))
+        if original.is_run() and os.path.realpath(original.path) != os.path.realpath(self.path):
+            facts.pop("job", None)
+        return facts
+
     def status(self) -> dict[str, Any]:
         status, facts = super().status(), self.remembered()
         if status["state"] in ("stopped", "lost") and "job" in facts:  # or queued, or between two allocations
@@ -94,9 +102,9 @@ class SlurmRun(SubmittedRun):
     def request(self, kind: str) -> str:
         if kind == "stop":
             self.remember(stop_requested=True)  # so that it is not requeued
-            if super().status()["state"] not in LIVE_STATES:
+            if super().status()["state"] not in LIVE_STATES and (job := self.remembered().get("job")):
                 with contextlib.suppress(ToolFailed):  # it may just have left the queue
-                    run_tool(["scancel", self.remembered()["job"]])
+                    run_tool(["scancel", job])
         return super().request(kind)
 
     def is_worth_requeueing(self, fruitless_limit: int) -> bool:
@@ -107,10 +115,12 @@ class SlurmRun(SubmittedRun):
         return bool(fruitless < fruitless_limit)
 
     def pull(self, folder: Path) -> None:
-        for name in (*parts.in_order(parts.sizes(self.path, parts.EVERYTHING)), *parts.RECORDS):
+        for name in parts.in_order(parts.sizes(self.path, parts.EVERYTHING)):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileNotFoundError):  # pruned meanwhile
                 shutil.copyfile(self.path / name, folder / name)
+        for name in parts.RECORDS:
+            shutil.copyfile(parts.record_file(self.path, name), folder / name)
         check_pulled(RunFolder(folder))
 
     def _queue_state(self, job: str) -> str:
@@ -138,7 +148,12 @@ class SlurmRun(SubmittedRun):
 
 
 def open_handle(handle: str, folder: Path | None) -> SlurmRun:
-    run = SlurmRun(folder or Path(handle.removeprefix("slurm://")), handle)
+    """The handle follows a folder that has moved."""
+    run = (
+        SlurmRun(folder, f"slurm://{folder}")
+        if folder
+        else SlurmRun(Path(handle.removeprefix("slurm://")), handle)
+    )
     if folder is None and not run.is_run():
         raise InputError(
             f"{run.path} is no run folder. Use a Slurm handle on a machine that shares the cluster's disk."

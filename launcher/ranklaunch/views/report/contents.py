@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ranklaunch.store.run import RunFolder, is_inside
+from ranklaunch.store.paths import is_inside
+from ranklaunch.store.run import RunFolder
 from ranklaunch.views.metrics import standing_values
 from ranklaunch.views.report import curves, images, logs, ranks, settings, timeline
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from PIL import Image
 
-from ranklaunch.store.run import is_inside
+from ranklaunch.store.paths import is_inside
 
 LONGEST_SIDE = 320
 _MOST_STEPS = 6  # of one name and rank

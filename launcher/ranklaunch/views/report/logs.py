@@ -10,7 +10,8 @@ from typing import NamedTuple
 from jinja2.utils import htmlsafe_json_dumps
 
 from ranklaunch.store.logs import SCHEDULER, Block, LogCursor, Source, sources
-from ranklaunch.store.run import RunFolder, is_inside
+from ranklaunch.store.paths import is_inside
+from ranklaunch.store.run import RunFolder
 from ranklaunch.views.folding import NOISE
 from ranklaunch.views.logs import LineFilter
 from ranklaunch.views.terminal import displayed_lines

@@ -12,8 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 import ranklaunch
-from ranklaunch.errors import InputError, LaunchError
-from ranklaunch.store.run import RunFolder
+from ranklaunch.store.run import RunFolder, reading
 from ranklaunch.views import summary
 from ranklaunch.views.report import images, settings, timeline
 from ranklaunch.views.report.contents import RunContents
@@ -24,9 +23,10 @@ _ASSETS = Path(__file__).parent / "assets"
 
 
 def render(folders: Sequence[RunFolder]) -> str:
-    if not folders:
-        raise InputError("a report needs a run. Give at least one.")
-    runs = [_read(folder, len(folders)) for folder in folders]
+    runs = []
+    for folder in folders:
+        with reading(folder.path):
+            runs.append(RunContents(folder, len(folders)))
     names = in_reading_order({name for run in runs for name in run.curves})
     charts = [[vars(run.curves[name]) if name in run.curves else None for run in runs] for name in names]
     script = (
@@ -49,13 +49,6 @@ def render(folders: Sequence[RunFolder]) -> str:
         timeline_columns=timeline.COLUMNS,
         longest_side=images.LONGEST_SIDE,
     )
-
-
-def _read(folder: RunFolder, runs_on_page: int) -> RunContents:
-    try:
-        return RunContents(folder, runs_on_page)
-    except OSError as error:
-        raise LaunchError(f"cannot read {error.filename}: {error.strerror}. Is the run yours?") from None
 
 
 def _template() -> jinja2.Template:
