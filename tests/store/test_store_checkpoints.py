@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from ranklaunch.errors import LaunchError
-from ranklaunch.store.checkpoints import Checkpoint, CheckpointStore, StoredFile, inside
+from ranklaunch.store.checkpoints import Checkpoint, CheckpointStore, StoredFile
+from ranklaunch.store.paths import inside
 
 
 @pytest.fixture
