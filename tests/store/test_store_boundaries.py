@@ -142,6 +142,7 @@ def test_a_record_that_is_a_link_out_of_the_run_is_not_copied(written, outside, 
 
 def test_the_owner_may_move_the_checkpoints_to_another_disk(written, tmp_path):
     link(written.path / "checkpoints", (written.path / "checkpoints").rename(tmp_path / "disk"))
+    link(written.path / "my notes", tmp_path)
     parts.refuse_links_that_lead_out(written.path)
     launch("pull", f"slurm://{written.path}", tmp_path / "copy")
     assert [len(RunFolder(path).checkpoints.whole()) for path in (written.path, tmp_path / "copy")] == [1, 1]
@@ -172,9 +173,9 @@ def test_a_rank_s_names_and_steps_cannot_place_a_file_outside(written):
             place("1/../../../x")
 
 
-def test_a_run_s_id_cannot_move_its_mirror(written):
-    edit(written.run.record_file, id="../elsewhere")
-    assert "run.json: it is damaged" in launch("resume", written.path).err
+def test_a_run_s_id_cannot_move_its_mirror():
+    with pytest.raises(LaunchError, match="leads outside"):
+        mirror.mirror_url("s3://bucket/runs", "../elsewhere")
 
 
 @pytest.mark.parametrize("name", ["../outside/file", "logs/../../outside/file", "{outside}"])
@@ -269,6 +270,11 @@ def test_a_slurm_job_belongs_to_a_moved_folder_and_not_to_a_copy(written, tmp_pa
     assert (copy.handle, copy.status()["slurm_job"]) == (f"slurm://{tmp_path}/copy", None)
     moved = handles.with_handle(RunFolder(written.path.rename(tmp_path / "moved")))
     assert (moved.handle, moved.remembered()["job"]) == (f"slurm://{tmp_path}/moved", "17")
+
+
+def test_metrics_that_cannot_be_read_are_named(written):
+    written.run.metrics_file(1).mkdir(parents=True)
+    assert "cannot read" in launch("metrics", written.path).err
 
 
 def test_a_home_that_cannot_hold_the_inputs_names_the_remedy(tmp_path):

@@ -93,16 +93,14 @@ class Run:
 
     def metrics(self, name: str | None = None) -> list[dict[str, Any]]:
         """Every point of every rank and attempt: `attempt`, `rank`, `step`, `time`, `name` and `value`."""
-        with reading(self.path):
-            points = (point for point in self._with("metrics").metrics() if name in (None, point["name"]))
-            return [point | {"value": float(point["value"])} for point in points]
+        points = (point for point in self._with("metrics").metrics() if name in (None, point["name"]))
+        return [point | {"value": float(point["value"])} for point in points]
 
     def curve(self, name: str) -> dict[int, float]:
         """The ranks' mean by step. A later attempt replaces the steps that it goes back on."""
         from ranklaunch.views.metrics import curves
 
-        with reading(self.path):
-            return curves(self._with("metrics").metrics()).get(name, {})
+        return curves(self._with("metrics").metrics()).get(name, {})
 
     def logs(self, rank: int | None = None) -> list[dict[str, Any]]:
         """The lines in the order of time: `attempt`, `rank`, `stream`, `time` and `text`."""

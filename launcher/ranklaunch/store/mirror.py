@@ -22,7 +22,7 @@ _PLAIN_PARTS = [part for part in parts.EVERYTHING if part != "checkpoints"]
 
 
 def mirror_url(storage: str, run_id: str) -> str:
-    return f"{storage.rstrip('/')}/{run_id}"
+    return f"{storage.rstrip('/')}/{inside(run_id)}"
 
 
 class Mirror:

@@ -23,6 +23,7 @@ EVERYTHING = (
 )
 # Small, replaced whole, and copied last: what they say must already be there.
 RECORDS = ("spec.yaml", "start.json", "status.json", "run.json")
+_ONLY_HERE = ("driver.lock", "driver.log", "requests", "work", "workdir")
 
 
 def sizes(folder: Path, parts: Collection[str]) -> dict[str, int]:
@@ -48,7 +49,7 @@ def refuse_links_that_lead_out(folder: Path) -> None:
     for home, path in _entries(folder, [part for part in EVERYTHING if part != "checkpoints"]):
         _refuse_link(home, path)
     for path in folder.iterdir():
-        if path.name not in EVERYTHING:
+        if path.name.startswith(".") or path.name in (*RECORDS, *_ONLY_HERE):
             _refuse_link(folder, path)
 
 

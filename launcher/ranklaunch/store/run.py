@@ -141,7 +141,8 @@ class RunFolder:
     def metrics(self) -> Iterator[dict[str, Any]]:
         files = self.metrics_file(1).parent.glob("attempt-*.jsonl")
         for file in sorted(files, key=lambda file: (len(file.name), file.name)):
-            yield from JsonLines(file, _is_point)
+            with reading(file):
+                yield from JsonLines(file, _is_point)
 
     def request(self, kind: str) -> str:
         """Leave a request for the driver, and return its name."""
@@ -190,10 +191,7 @@ def parsed_record(data: bytes, folder: str) -> dict[str, Any]:
             f"{folder} has run format {found}, and this version reads format {FORMAT}. "
             "Upgrade ranklaunch to open it."
         )
-    record = _parsed(data, _RECORD_KEYS, file)
-    if not re.fullmatch(r"\w[\w.-]*", record["id"]):  # it also names the mirror's folder
-        raise _damaged(file)
-    return record
+    return _parsed(data, _RECORD_KEYS, file)
 
 
 @contextlib.contextmanager
@@ -230,8 +228,4 @@ def _parsed(data: bytes, keys: _Kinds, file: str) -> dict[str, Any]:
             key in found and isinstance(found[key], keys[key]) for key in keys
         ):
             return found
-    raise _damaged(file)
-
-
-def _damaged(file: str) -> LaunchError:
-    return LaunchError(f"cannot read {file}: it is damaged. Restore it from a copy of the run folder.")
+    raise LaunchError(f"cannot read {file}: it is damaged. Restore it from a copy of the run folder.")
