@@ -177,6 +177,7 @@ class RayNode:
         command = [str(python), "-m", "ray.scripts.scripts", "start", "--block", *role, *options]
         command += [f"--node-ip-address={address}", f"--temp-dir={self._folder}", "--disable-usage-stats"]
         command.append("--object-store-memory=200000000")
+        env = {"RAY_USAGE_STATS_REPORT_URL": "", **(env or {})}  # or it reports that it sends no statistics
         if address == "127.0.0.1":  # other tests' nodes share these ports
             command.append("--dashboard-agent-listen-port=0")
         full_env = (
@@ -186,7 +187,7 @@ class RayNode:
         with open(log, "wb") as file:
             self._process = subprocess.Popen(
                 [*prefix, *command],
-                env=full_env | (env or {}),
+                env=full_env | env,
                 stdout=file,
                 stderr=file,
                 start_new_session=True,

@@ -54,7 +54,7 @@ seen = {
 }
 drawn = [np.random.rand(), float(ms.ops.standard_normal((1,)).asnumpy()[0]),
          float(ms.nn.Dense(1, 1).weight.asnumpy()[0, 0]),
-         [int(row[0]) for row in ms.dataset.NumpySlicesDataset(list(range(20))).create_tuple_iterator(1)]]
+         [int(row[0]) for row in ms.dataset.NumpySlicesDataset(list(range(20))).create_tuple_iterator()]]
 print(json.dumps({"seen": seen, "drawn": drawn}))
 raise KeyError("the end")
 """

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import ipaddress
 import os
+import resource
 import secrets
 import socket
 import sys
@@ -18,6 +19,7 @@ from ranklaunch.cluster.hosts import Host, srun_command, ssh_command
 from ranklaunch.errors import LaunchError
 
 HOST_LEASE_SECONDS = 15
+_LEAST_OPEN_FILES = 128  # enough for eight ranks; with 48, Ray's head stops answering
 
 
 class PrivateRay:
@@ -43,6 +45,7 @@ class PrivateRay:
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1" if self._others else "0",  # 0 keeps it on loopback
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "",  # else a dashboard tells Ray's server that it sends none
             # These would go to a dashboard that we do not start.
             "RAY_enable_metrics_collection": "0",
             "RAY_task_events_report_interval_ms": "0",
@@ -57,6 +60,8 @@ class PrivateRay:
         return addresses.index(address) if address in addresses else 0
 
     async def start(self) -> str:
+        _check_loopback()
+        _allow_enough_open_files()
         await _all_or_every_error(host.connect() for host in (self._head, *self._others))
         routes = (_own_address_toward(host.address) for host in self._others)
         self.own_address = next(
@@ -108,6 +113,28 @@ async def _all_or_every_error(jobs: Iterable[Awaitable[None]]) -> None:
             raise error
     if errors:
         raise LaunchError("\n".join(map(str, errors)))
+
+
+def _check_loopback() -> None:
+    """Without it, Ray would try for minutes to reach its own head."""
+    try:
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            socket.create_connection(server.getsockname(), timeout=10).close()
+    except OSError as error:
+        raise LaunchError(
+            f"this machine cannot reach itself at 127.0.0.1: {error.strerror or error}. No other network is "
+            "needed, but loopback must be up: `ip link set lo up`."
+        ) from None
+
+
+def _allow_enough_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard < _LEAST_OPEN_FILES:
+        raise LaunchError(
+            f"a process may open only {hard} files here, and Ray needs {_LEAST_OPEN_FILES} or more. "
+            "Have the hard limit of `ulimit -n` raised, to 4096 for a large job."
+        )
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))
 
 
 def _is_this_machine(name: str) -> bool:

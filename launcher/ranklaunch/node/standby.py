@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import json
 import os
+import resource
 import socket
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -94,7 +95,9 @@ async def warm_start(order: dict[str, Any]) -> WarmStart | None:
             return None
         argv = [os.fsdecode(word) for word in done.stdout.split(b"\0")[:-1]]
         env = env | {"PWD": order["cwd"]}
-    return WarmStart(order["standby"], {"python_arguments": argv[1 + (argv[1] == "-u") :], "env": env})
+    request = {"python_arguments": argv[1 + (argv[1] == "-u") :], "env": env}
+    # Ray raises this limit, and a plain rank inherits that.
+    return WarmStart(order["standby"], request | {"open_files": resource.getrlimit(resource.RLIMIT_NOFILE)})
 
 
 def hand_over(address: str, descriptors: Sequence[int]) -> None:

@@ -7,6 +7,7 @@ import importlib
 import importlib.machinery
 import json
 import os
+import resource
 import socket
 import sys
 import time
@@ -73,6 +74,8 @@ class Spare:
         os.environ.update(own)
         sys.path[sys.path.index(_LIB)] = env["PYTHONPATH"].partition(":")[0]
         os.chdir(request["cwd"])
+        with contextlib.suppress(ValueError):  # above our own hard limit
+            resource.setrlimit(resource.RLIMIT_NOFILE, request["open_files"])
         if request["cpus"]:
             kernel.bind_to(request["cpus"])
         sys.orig_argv = [self._setting["python"], *request["python_arguments"]]
