@@ -60,7 +60,7 @@ class Standby:
             with _short(self._address) as address:
                 listener.bind(address)
             listener.listen(socket.SOMAXCONN)
-            setting = asdict(program) | {name: order[name] for name in ("python", "spares", "refills")}
+            setting = asdict(program) | {name: order[name] for name in ("spares", "refills")}
             setting |= {"lifeline": lifeline, "listener": listener.fileno(), "guard": guard.COMMAND}
             self._process = subprocess.Popen(
                 [order["python"], "-c", _PROGRAM, json.dumps(setting), _ROOM],
@@ -95,7 +95,7 @@ async def warm_start(order: dict[str, Any]) -> WarmStart | None:
             return None
         argv = [os.fsdecode(word) for word in done.stdout.split(b"\0")[:-1]]
         env = env | {"PWD": order["cwd"]}
-    request = {"python_arguments": argv[1 + (argv[1] == "-u") :], "env": env}
+    request = {"argv": argv, "env": env}
     # Ray raises this limit, and a plain rank inherits that.
     return WarmStart(order["standby"], request | {"open_files": resource.getrlimit(resource.RLIMIT_NOFILE)})
 

@@ -64,7 +64,7 @@ class Spare:
         for number, printed in self._printed.items():
             os.write(number, printed)
         self._hook.begin()
-        return _main_code(request["python_arguments"])
+        return _main_code(request["argv"][1 + (request["argv"][1] == "-u") :])
 
     def _take_on(self, request: dict[str, Any]) -> None:
         env = request["env"]
@@ -78,7 +78,7 @@ class Spare:
             resource.setrlimit(resource.RLIMIT_NOFILE, request["open_files"])
         if request["cpus"]:
             kernel.bind_to(request["cpus"])
-        sys.orig_argv = [self._setting["python"], *request["python_arguments"]]
+        sys.orig_argv = request["argv"]
         kernel.show_as(sys.orig_argv, own)
         session.channel = protocol.Channel(env[protocol.CHANNEL_VARIABLE])
         if "numpy.random" in sys.modules:
