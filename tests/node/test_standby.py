@@ -3,19 +3,14 @@
 import asyncio
 import json
 import os
-import shutil
-import sys
 
 import psutil
 import pytest
+from one_node import Machine
 
 from harness import is_alive, wait_until
-from ranklaunch.cluster.bundle import unpack_code
-from ranklaunch.node import programs, standby
-from ranklaunch.node.spool import Spool
-from ranklaunch.node.supervision import Supervision
-from ranklaunch.plan import environment
-from ranklaunch.plan.binding import Node, bind
+from ranklaunch.node import programs
+from ranklaunch.plan.binding import Node
 from ranklaunch.plan.warm_start import standby_order
 from ranklaunch.spec.model import JobSpec
 
@@ -58,52 +53,6 @@ drawn = [np.random.rand(), float(ms.ops.standard_normal((1,)).asnumpy()[0]),
 print(json.dumps({"seen": seen, "drawn": drawn}))
 raise KeyError("the end")
 """
-
-
-class Machine:
-    """One node with its standby, as the driver would plan it."""
-
-    def __init__(self, folder, files, run="python train.py", device="cpu", **fields):
-        self.work, self.scratch = folder / "work", folder / ("deep" * 30)
-        for name, text in files.items():
-            (self.work / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.work / name).write_text(text)
-        unpack_code(self.scratch)
-        self.spec = JobSpec(run=run, workdir=str(self.work), **fields)
-        env, python = {"PATH": os.defpath, "LANG": "C.UTF-8"}, sys.executable
-        node = Node(
-            "h", "::1", 2, [0], env, python, os.path.dirname(python), str(self.work), str(self.scratch)
-        )
-        self.plan = bind(self.spec, "cpu", [node])
-        self.order = standby_order(self.spec, "cpu", node, [])
-        if device != "cpu":
-            self.order["spares"] = standby_order(self.spec, device, node, [])["spares"]
-        self.standby = standby.Standby(self.scratch)
-        self.address = self.standby.ensure(self.order)["address"]
-        self.owned = psutil.Process(self.standby._process.pid)
-
-    async def start(self, rank=1, warm=True):
-        launch = environment.rank_launch(
-            self.spec, self.plan, self.plan.ranks[rank], environment.Attempt(1, [9])
-        )
-        order = {"attempt": 1, "rank": rank, "argv": launch.argv, "env": launch.env, "cwd": str(self.work)}
-        order |= {"cpus": (), "secrets": {}, "patterns": [], "common_lines": False, "epochs": (None, 0)}
-        order["standby"] = warm and self.address
-        self.events, self.logs = Spool(self.scratch / "events"), Spool(self.scratch / "logs")
-        return Supervision(order, self.events, self.logs, warm=await standby.warm_start(order))
-
-    def run(self, rank=1, warm=True):
-        async def to_the_end():
-            running = await self.start(rank, warm)
-            await running.finished
-            shutil.rmtree(running.channel.folder)
-            chunks = await self.logs.take(0.01)
-            streams = (
-                b"".join(c[-1] for c in chunks if c[2] == name).decode() for name in ("stdout", "stderr")
-            )
-            return (await self.events.take(0.01))[-1], *streams, running.process.why_plain
-
-        return asyncio.run(asyncio.wait_for(to_the_end(), 120))
 
 
 @pytest.fixture
