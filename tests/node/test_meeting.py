@@ -28,6 +28,7 @@ def init():
 @pytest.mark.skipif(not os.path.exists("/proc/self/wchan"), reason="this kernel does not show who sleeps")
 def test_a_rank_waits_for_the_scheduler_and_is_woken_from_a_long_sleep(tmp_path):
     files = {"train.py": SCRIPT, "mindspore/communication/management.py": INIT}
+    files |= dict.fromkeys(["mindspore/__init__.py", "mindspore/communication/__init__.py"], "")
     node = Machine(tmp_path, files, warm_start=False)
 
     def listen_late():

@@ -41,7 +41,7 @@ class _LeanNode(Node):  # type: ignore[misc]
 
 
 def _idle_agents() -> None:
-    os.environ["RAY_enable_pipe_based_agent_to_parent_health_check"] = "1"
+    os.environ.update(RAY_enable_pipe_based_agent_to_parent_health_check="1")
     start_process = services.start_ray_process
 
     def start(command: list[str], *args: Any, **options: Any) -> Any:
