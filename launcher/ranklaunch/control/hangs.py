@@ -90,14 +90,15 @@ class HangWatch:
         steps = {rank: state.step for rank, state in live.items() if state.step is not None}
         stacks = {rank: tuple(frames[rank]) for rank in live if frames.get(rank)}
         shared_by = Counter(stacks.values())
-        rare = [rank for rank in stacks if shared_by[stacks[rank]] < max(shared_by.values())]
+        commonest, furthest = max(shared_by.values(), default=0), max(steps.values(), default=0)
+        rare = [rank for rank in stacks if shared_by[stacks[rank]] < commonest]
         outside = [rank for rank, stack in stacks.items() if not _may_wait_for_peers(stack)]
         clues = (
             ([rank for rank in suspended if rank in live], "its process is suspended"),
             ([rank for rank in live if live[rank].phase == "waiting"] if outside == [] and stacks else [],
              "it has finished, while the others expect more of it"),
             (outside if len(outside) < len(stacks) else [], "the others wait for it in a collective"),
-            ([rank for rank in steps if steps[rank] < max(steps.values())], "it is behind the others"),
+            ([rank for rank in steps if steps[rank] < furthest], "it is behind the others"),
             (rare, "its stack differs from the others'"),
             (list(live) if len(live) == 1 else [], "it is the only one still running"),
         )  # fmt: skip

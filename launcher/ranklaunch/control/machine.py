@@ -17,6 +17,7 @@ from ranklaunch.text import rank_ranges
 
 GRACE_SECONDS = 1.0  # for the other ranks to fail by themselves, and say why
 STACKS_SECONDS = 8.0
+_RANKS_CHECKED_A_SECOND = 4000  # against the time limits; so a large gang is checked less often
 _ANSWERS_TO_SIGTERM = ("signal", "exit", "exception")
 Actions = Iterator[ev.Action]
 
@@ -43,11 +44,12 @@ class _Attempt:
     exited: set[int] = field(default_factory=set)
     finished: set[int] = field(default_factory=set)  # those whose work is done
     at_barrier: dict[int, bool] = field(default_factory=dict)
-    leaving: set[int] = field(default_factory=set)  # main processes past the barrier
+    left: set[int] = field(default_factory=set)  # main processes that are past the barrier, or have exited
     parts: dict[int, set[int]] = field(default_factory=dict)  # ranks by checkpoint step
     last_whole_step: int | None = None
     told: set[str] = field(default_factory=set)
     overdue: str = ""
+    next_check: float = -math.inf
     stepped: bool = False
     got_further: bool = False
     released: bool = False
@@ -90,6 +92,9 @@ class Machine:
     def _tick(self, now: float) -> Actions:
         attempt = self._attempt
         if self.state is State.RUNNING and attempt.hangs:
+            if now < attempt.next_check:
+                return
+            attempt.next_check = now + attempt.world_size / _RANKS_CHECKED_A_SECOND
             if overdue := attempt.hangs.overdue(now):
                 attempt.overdue = overdue
                 self._enter(State.INSPECTING, until=now + STACKS_SECONDS)
@@ -148,7 +153,7 @@ class Machine:
 
     def _from_rank(self, event: ev.RankEvent, now: float) -> Actions:
         attempt, rank, hangs = self._attempt, event.rank, self._attempt.hangs
-        is_at_work = rank not in attempt.exited and rank not in attempt.leaving
+        is_at_work = rank not in attempt.left
         if rank == ev.SCHEDULER:
             # Once every rank has done its work, the scheduler no longer matters.
             if isinstance(event, ev.Exited) and event.failure and not self._all_finished():
@@ -170,7 +175,7 @@ class Machine:
             attempt.replicas.digests[rank] = event.basis, event.digest
         elif isinstance(event, ev.CheckpointArrived):
             yield from self._part_arrived(rank, event.step)
-        elif isinstance(event, ev.AtBarrier) and rank in attempt.leaving - attempt.exited:
+        elif isinstance(event, ev.AtBarrier) and not is_at_work and rank not in attempt.exited:
             yield ev.ReleaseBarrier((rank,))  # its peers will not come a second time
         elif isinstance(event, ev.AtBarrier) and is_at_work:
             attempt.at_barrier[rank] = event.is_main
@@ -178,6 +183,7 @@ class Machine:
             yield from self._let_ranks_leave(hangs, now)
         elif isinstance(event, ev.Exited) and rank not in attempt.exited:
             attempt.exited.add(rank)
+            attempt.left.add(rank)
             attempt.at_barrier.pop(rank, None)
             hangs.entered(rank, "done", now)
             if event.failure:
@@ -228,12 +234,10 @@ class Machine:
             return
         if len(attempt.exited) == attempt.world_size:
             yield from self._end_attempt()
-        elif attempt.at_barrier and (
-            len(attempt.at_barrier) + len(attempt.exited | attempt.leaving) == attempt.world_size
-        ):
+        elif attempt.at_barrier and len(attempt.at_barrier) + len(attempt.left) == attempt.world_size:
             for rank, is_main in attempt.at_barrier.items():
                 hangs.entered(rank, "exiting" if is_main else "done", now)
-            attempt.leaving.update(rank for rank, is_main in attempt.at_barrier.items() if is_main)
+            attempt.left.update(rank for rank, is_main in attempt.at_barrier.items() if is_main)
             attempt.released = True
             yield ev.ReleaseBarrier(tuple(attempt.at_barrier))
             attempt.at_barrier = {}

@@ -6,9 +6,9 @@ computing. Ranks are compared step by step, which cancels whatever slows them al
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from array import array
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import median, median_low
 
 from ranklaunch.control.pace import COMPUTE, DATA, STEP, timings
@@ -47,17 +47,26 @@ class Straggler:
         )
 
 
-@dataclass
 class _Step:
-    number: int
-    time: float
-    costs: defaultdict[int, dict[str, float]] = field(default_factory=lambda: defaultdict(dict))  # by rank
+    """In arrays by rank, since hundreds of steps of thousands of ranks may be open."""
 
-    def of(self, rank: int, *names: str) -> float:
-        return sum(self.costs[rank].get(name, 0.0) for name in names)
+    def __init__(self, number: int, time: float, world_size: int) -> None:
+        self.number, self.time = number, time
+        self.costs = {name: array("d", [0.0]) * world_size for name in (DATA, COMPUTE, STEP)}
+        self.has_reported = bytearray(world_size)
+        self.missing = world_size
 
-    def usual(self, *names: str) -> float:
-        return median_low(self.of(rank, *names) for rank in self.costs)
+    def add(self, rank: int, costs: Mapping[str, float]) -> None:
+        self.missing -= not self.has_reported[rank]
+        self.has_reported[rank] = True
+        for name, by_rank in self.costs.items():
+            by_rank[rank] = costs.get(name, by_rank[rank])
+
+    def own_work(self) -> Sequence[float]:
+        return [data + compute for data, compute in zip(self.costs[DATA], self.costs[COMPUTE], strict=True)]
+
+    def usual(self, name: str) -> float:
+        return median_low(self.costs[name])
 
 
 class StragglerWatch:
@@ -81,23 +90,23 @@ class StragglerWatch:
             return []
         if len(self._open) == _OPEN_STEPS:
             newest = next(reversed(self._open.values()))
-            if step > newest.number and rank not in newest.costs:
+            if step > newest.number and not newest.has_reported[rank]:
                 self._open.clear()  # this rank began to report only after them
         if step > self._highest:
             self._highest = step
             if len(self._open) < _OPEN_STEPS:  # some rank may never report
-                self._open[step] = _Step(step, when)
+                self._open[step] = _Step(step, when, self._world_size)
         if step not in self._open:
             return []
-        self._open[step].costs[rank].update(costs)
+        self._open[step].add(rank, costs)
         new: list[Straggler] = []
         # Once all are at this step, nothing more can come for the earlier ones.
-        while len(self._open[step].costs) == self._world_size and (first := next(iter(self._open))) < step:
+        while not self._open[step].missing and (first := next(iter(self._open))) < step:
             new += self._take(self._open.pop(first))
         return sorted(new, key=lambda found: -found.excess_seconds)
 
     def _take(self, step: _Step) -> list[Straggler]:
-        if len(step.costs) < self._world_size:
+        if step.missing:
             return []
         if self._warm_up:
             self._warm_up -= 1
@@ -130,7 +139,8 @@ class StragglerWatch:
 
 def _slow_ranks(window: list[_Step]) -> dict[int, Straggler]:
     first, last = window[0], window[-1]
-    usual_work = [step.usual(DATA, COMPUTE) for step in window]
+    work = [step.own_work() for step in window]
+    usual_work = [median_low(by_rank) for by_rank in work]
     usual = {reason: median(step.usual(name) for step in window) for reason, name in _REASONS.items()}
     step_seconds = median(step.usual(STEP) for step in window) or (
         (last.time - first.time) / (last.number - first.number)
@@ -138,13 +148,11 @@ def _slow_ranks(window: list[_Step]) -> dict[int, Straggler]:
     steps = (last.number - first.number) * len(window) / (len(window) - 1)  # not every one need be reported
     least = max(LEAST_SECONDS, LEAST_SHARE * step_seconds)
     slow = {}
-    for rank in first.costs:
-        excesses = sorted(
-            step.of(rank, DATA, COMPUTE) - work for step, work in zip(window, usual_work, strict=True)
-        )
+    for rank, by_step in enumerate(zip(*work, strict=True)):
+        excesses = sorted(own - peers for own, peers in zip(by_step, usual_work, strict=True))
         if excesses[len(excesses) // 4] < least:  # so it is slow in three steps of four
             continue
-        own = {reason: median(step.of(rank, name) for step in window) for reason, name in _REASONS.items()}
+        own = {reason: median(step.costs[name][rank] for step in window) for reason, name in _REASONS.items()}
         reason, excess = max(own, key=lambda reason: own[reason] - usual[reason]), median(excesses)
         if own[reason] > (1 + LEAST_SLOWDOWN) * usual[reason]:
             share = excess / max(step_seconds, sum(own.values()), excess)

@@ -11,7 +11,7 @@ import itertools
 import shutil
 from collections import defaultdict
 from collections.abc import Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ from ranklaunch.store.checkpoints import Checkpoint, StoredFile, inside
 from ranklaunch.store.durable import link_or_copy
 
 _TRANSFERS_AT_ONCE = 2
+_OUTPUTS_AT_ONCE = 16  # each holds a descriptor, and some chunks in memory
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,13 @@ class _Part:
 
     folder: Path
     files: list[StoredFile]
+
+
+@dataclass(frozen=True)
+class _Commit:
+    order: ev.Commit
+    parts: dict[int, _Part]  # by rank
+    superseded: list[_Part]
 
 
 class Collector:
@@ -51,6 +59,8 @@ class Collector:
         self._superseded: list[_Part] = []
         self._numbers = itertools.count()
         self._transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
+        self._outputs = asyncio.Semaphore(_OUTPUTS_AT_ONCE)
+        self._waiting: _Commit | None = None  # the newest, until it begins
         self._committing = asyncio.Lock()
         self._receiving_image = asyncio.Lock()
         self._in_turn: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -76,31 +86,42 @@ class Collector:
             self._superseded += self._parts.pop(self._last_step or 0).values()
         self._last_step = order.step
         superseded, self._superseded = self._superseded, []
-        return self._commit(order, list(self._parts[order.step].values()), superseded)
+        # When all ranks save a step again, each part orders a commit of all parts. One that waits will do.
+        if self._has_parts and self._waiting and self._waiting.order == order:
+            self._waiting.parts.update(self._parts[order.step])
+            self._waiting.superseded.extend(superseded)
+            return asyncio.sleep(0)
+        self._waiting = _Commit(order, dict(self._parts[order.step]), superseded)
+        return self._commit(self._waiting)
 
-    async def _commit(self, order: ev.Commit, parts: list[_Part], superseded: list[_Part]) -> None:
-        files = [file for part in parts for file in part.files]
-        facts = {"step": order.step, "attempt": self._attempt, "parts": len(parts) if self._has_parts else 0}
-
-        def store() -> None:
-            folder = parts[0].folder
-            if self._has_parts:
-                folder = self._new_folder(order.step)
-                for part in parts:
-                    shutil.copytree(part.folder, folder, copy_function=link_or_copy, dirs_exist_ok=True)
-            self._store.commit(folder, files, facts, order.set_aside)
-            for part in superseded:
-                shutil.rmtree(part.folder, ignore_errors=True)
-
+    async def _commit(self, commit: _Commit) -> None:
+        order = commit.order
         async with self._committing:
-            await asyncio.to_thread(store)
+            if self._waiting is commit:
+                self._waiting = None
+            size = await asyncio.to_thread(self._put_in_place, commit)
             if order.set_aside:
                 return
-            self._recorder.event("checkpoint", step=order.step, bytes=sum(file.size for file in files))
+            self._recorder.event("checkpoint", step=order.step, bytes=size)
             self._recorder.scores.committed(order.step)
             self._recorder.rescore()
             for step in to_prune(self._spec.checkpoints, self._store.steps(), self._recorder.scores.by_step):
                 await asyncio.to_thread(self._store.prune, step)
+
+    def _put_in_place(self, commit: _Commit) -> int:
+        """Returns the checkpoint's size."""
+        step, parts = commit.order.step, list(commit.parts.values())
+        files = [file for part in parts for file in part.files]
+        facts = {"step": step, "attempt": self._attempt, "parts": len(parts) if self._has_parts else 0}
+        folder = parts[0].folder
+        if self._has_parts:
+            folder = self._new_folder(step)
+            for part in parts:
+                shutil.copytree(part.folder, folder, copy_function=link_or_copy, dirs_exist_ok=True)
+        self._store.commit(folder, files, facts, commit.order.set_aside)
+        for part in commit.superseded:
+            shutil.rmtree(part.folder, ignore_errors=True)
+        return sum(file.size for file in files)
 
     def _new_folder(self, step: int) -> Path:
         return self._store.incoming(f"{step}-{self._attempt}-{next(self._numbers)}")
@@ -121,7 +142,8 @@ class Collector:
             target = self._recorder.writer.run.outputs(rank) / inside(entry["name"])
             draft = target.with_name(f".incoming-{self._attempt}")
             try:
-                await transfer.fetch(member, entry, draft)
+                async with self._outputs:
+                    await transfer.fetch(member, entry, draft)
                 if target.is_file() and not await asyncio.to_thread(_continues, draft, target):
                     target.rename(f"{target}.before-attempt-{self._attempt}")
                 draft.rename(target)
@@ -156,24 +178,34 @@ class Collector:
                 f"the checkpoint has a part for each of {checkpoint.parts} ranks, and the job now has "
                 f"{len(plan.ranks)}. Resume it with as many ranks as before."
             )
-        folders, files, copies = {}, {}, set()
+        folders, files, copies, parts = {}, {}, set(), _by_part(checkpoint)
         for rank in plan.ranks:
             part = rank.rank if checkpoint.parts == len(plan.ranks) else 0
             folder = folders[rank.rank] = (
                 f"{restore_folder(plan.nodes[rank.node].scratch)}/{self._attempt}-{part}"
             )
-            weights = checkpoint.weights_file_of(part)
+            weights = parts[part].weights_file_of(part)
             files[rank.rank] = f"{folder}/{weights}" if weights else ""
             copies.add((site.nodes[rank.node].leader, part, folder))
 
         async def copy(leader: Member, part: int, folder: str) -> None:
             async with self._transfers:
-                for name, stored in checkpoint.files_of(part).items():
+                for name, stored in parts[part].files_of(part).items():
                     with open(checkpoint.path / stored.name, "rb") as source:
                         await transfer.send(leader, source, f"{folder}/{name}")
 
         await every(itertools.starmap(copy, copies))
         return folders, files
+
+
+def _by_part(checkpoint: Checkpoint) -> list[Checkpoint]:
+    """Each lists only one part's files, so that no rank searches those of all."""
+    if not checkpoint.parts:
+        return [checkpoint]
+    files = defaultdict(list)
+    for file in checkpoint.files:
+        files[file.name.partition("/")[0]].append(file)
+    return [replace(checkpoint, files=tuple(files[f"rank_{part}"])) for part in range(checkpoint.parts)]
 
 
 def _continues(new: Path, old: Path) -> bool:

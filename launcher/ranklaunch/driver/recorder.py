@@ -28,6 +28,7 @@ from ranklaunch.store.writer import RunWriter, json_number
 from ranklaunch.text import rank_ranges
 
 _HEARTBEAT_SECONDS = 5.0
+_PROGRESS_SECONDS = 0.4  # for steps and usage, which change all the time
 _RANK_ROWS_A_SECOND = 2000  # so that a large gang's status is written less often
 _GONE = ("exited", "failed", "killed")
 _FINISHED = ("waiting", *_GONE)
@@ -47,7 +48,10 @@ class Recorder:
         self._latest: dict[
             str, tuple[int, dict[int, float]]
         ] = {}  # by metric: its step, and each rank's value
-        self._changed, self._written = True, 0.0
+        self._written = 0.0
+        self._patience = 0.0  # how long after the last write the next is due
+        self._at_work: set[int] = set()
+        self._has_stepped = False
         self._cannot_write = False
         self._phase = GangPhase()
         self._pace, self._stragglers = Pace(), StragglerWatch()
@@ -64,12 +68,13 @@ class Recorder:
         self._write(lambda: self.writer.add_event(kind, **self.secrets.hide(fields)))
 
     def update(self, **fields: Any) -> None:
+        if any(self.status.get(name) != value for name, value in fields.items()):
+            self._patience = 0.0
         self.status.update(fields)
-        self._changed = True
 
     def update_rank(self, rank: int, **fields: Any) -> None:
         (self.status["scheduler"] if rank == ev.SCHEDULER else self.status["ranks"][rank]).update(fields)
-        self._changed = True
+        self._patience = 0.0
 
     def attempt_ordered(self, attempt: int) -> None:
         self._phase = GangPhase()
@@ -80,17 +85,16 @@ class Recorder:
         """With `may_go_on`, one program of the rank's command has ended, and another may follow."""
         self.update_rank(rank, phase=phase, **(_NO_USAGE if phase in _GONE else {}))
         self._phase.entered(rank, phase)
-        if (
-            phase in _FINISHED
-            and not may_go_on
-            and all(row["phase"] in _FINISHED for row in self.status["ranks"])
-        ):
+        if rank != ev.SCHEDULER:
+            (self._at_work.discard if phase in _FINISHED else self._at_work.add)(rank)
+        if phase in _FINISHED and not may_go_on and not self._at_work:
             self._phase.end()
         self._record_phase()
 
     def rank_uses(self, rank: int, usage: Mapping[str, float | None]) -> None:
         if self.status["ranks"][rank]["phase"] not in _GONE:
-            self.update_rank(rank, **usage)
+            self.status["ranks"][rank].update(usage)
+            self._progressed()
 
     def attempt_ending(self) -> None:
         self._phase.end()
@@ -106,6 +110,7 @@ class Recorder:
             for rank in plan.ranks
         ]
         self.update(state="running", device=plan.device, ranks=rows, scheduler={"pid": None}, step=from_step)
+        self._at_work, self._has_stepped = set(range(len(rows))), False
         self._latest.clear()
         self._pace = Pace()
         self._stragglers.begin_attempt(len(rows))
@@ -132,13 +137,15 @@ class Recorder:
                     self._latest[name] = step, {}
                 if step == self._latest[name][0]:
                     self._latest[name][1][rank] = value
-        step, rows = points[-1][1], self.status["ranks"]
-        is_first = rows[rank]["step"] is None and all(row["step"] is None for row in rows)
-        self.update(step=step if is_first else max(step, self.status["step"]))
-        self.update_rank(rank, step=step)
-        if rows[rank]["phase"] not in _FINISHED:
+            self._phase.stepped(rank, step)
+        row = self.status["ranks"][rank]
+        row["step"] = points[-1][1]
+        furthest = max(step for _, step, _ in points)
+        self.status["step"] = max(furthest, self.status["step"]) if self._has_stepped else furthest
+        self._has_stepped = True
+        if row["phase"] not in (*_FINISHED, "training"):
             self.update_rank(rank, phase="training")
-        self._phase.stepped(rank, step)
+        self._progressed()
         self._record_phase()
 
     def add_log(self, source: Source, when: float, data: bytes) -> None:
@@ -164,9 +171,9 @@ class Recorder:
 
     def flush(self) -> None:
         """Write the status if that is due."""
-        interval = len(self.status["ranks"]) / _RANK_ROWS_A_SECOND if self._changed else _HEARTBEAT_SECONDS
+        interval = max(self._patience, len(self.status["ranks"]) / _RANK_ROWS_A_SECOND)
         if time.monotonic() - self._written >= interval:
-            self._changed, self._written = False, time.monotonic()
+            self._patience, self._written = _HEARTBEAT_SECONDS, time.monotonic()
             self._write(lambda: self.writer.write_status(self._summarised()))
 
     def finish(self, finish: ev.Finish) -> dict[str, Any]:
@@ -195,6 +202,9 @@ class Recorder:
         return Failure(
             "disk_full" if is_full else "storage", message, time.time(), retry=False, advice=advice
         )
+
+    def _progressed(self) -> None:
+        self._patience = min(self._patience, _PROGRESS_SECONDS)
 
     def _warn_of(self, stragglers: Sequence[Straggler]) -> None:
         worst, others = stragglers[0], rank_ranges(found.rank for found in stragglers[1:])

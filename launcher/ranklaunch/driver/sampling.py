@@ -39,10 +39,12 @@ async def sample_usage(site: Site, recorder: Recorder) -> None:
                     unknown = dict.fromkeys(("card_percent", "card_memory_bytes"))
                     recorder.rank_uses(rank, found.get(plan.ranks[rank].card, unknown))
 
-    async def node(index: int) -> None:
-        ranks = [rank.rank for rank in plan.ranks if rank.node == index]
+    async def node(index: int, ranks: Sequence[int]) -> None:
         meters = [processes] if plan.device == "cpu" else [processes, cards]
         with contextlib.suppress(Exception):  # no fault of a meter is worth the job
             await every(meter(site.nodes[index].leader, ranks) for meter in meters)
 
-    await every(map(node, range(len(plan.nodes))))
+    by_node: list[list[int]] = [[] for _ in plan.nodes]
+    for rank in plan.ranks:
+        by_node[rank.node].append(rank.rank)
+    await every(node(index, ranks) for index, ranks in enumerate(by_node))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import psutil
 
@@ -13,14 +13,12 @@ import psutil
 class ProcessMeter:
     def __init__(self) -> None:
         self._cpu_seconds: dict[psutil.Process, float] = {}
+        self._parents: dict[int, int] = {}
         self._read_at = 0.0
 
     def read(self, pids: list[int]) -> dict[int, dict[str, float | None]]:
         """For each process that lives, with its descendants. CPU use is that since the last call."""
-        children = defaultdict(list)
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                children[process.ppid()].append(process.pid)
+        children = self._children()
         before, self._cpu_seconds = self._cpu_seconds, {}
         then, self._read_at = self._read_at, time.monotonic()
         found: dict[int, dict[str, float | None]] = {}
@@ -39,8 +37,18 @@ class ProcessMeter:
                 found[pid] = {"cpu_percent": percent, "memory_bytes": memory}
         return found
 
+    def _children(self) -> dict[int, list[int]]:
+        """Only new processes are asked for their parents: a large machine has thousands of others."""
+        known, self._parents = self._parents, {}
+        children = defaultdict(list)
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error):
+                self._parents[pid] = known[pid] if pid in known else psutil.Process(pid).ppid()
+                children[self._parents[pid]].append(pid)
+        return children
 
-def _family(pid: int, children: Mapping[int, list[int]]) -> Iterator[int]:
+
+def _family(pid: int, children: dict[int, list[int]]) -> Iterator[int]:
     yield pid
-    for child in children.get(pid, ()):
+    for child in children.pop(pid, ()):  # a reused pid must not close a circle
         yield from _family(child, children)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ranklaunch.errors import LaunchError
@@ -77,24 +78,30 @@ def bind(spec: JobSpec, device: Device, nodes: Sequence[Node], table: RankTable 
 
 def match_servers(table: RankTable, nodes: Sequence[Node]) -> list[int]:
     """For each server of the table, the index of the node that it describes."""
+    with_card: defaultdict[str, list[int]] = defaultdict(list)
+    with_name: defaultdict[str, list[int]] = defaultdict(list)
+    for index, node in enumerate(nodes):
+        for address in node.card_addresses.values():
+            with_card[address].append(index)
+        for name in (node.host, node.address):
+            with_name[name].append(index)
     matched: list[int] = []
+    taken: set[int] = set()
+
+    def open_nodes(server: Server, found: Iterable[list[int]]) -> list[int]:
+        return [i for each in found for i in each if i not in taken and nodes[i].ranks == len(server.devices)]
+
     for server in table.servers:
-        names = {server.server_id, *server.names}
-        addresses = {device.address for device in server.devices}
-        open_nodes = [
-            (i, node)
-            for i, node in enumerate(nodes)
-            if i not in matched and node.ranks == len(server.devices)
-        ]
-        by_cards = [i for i, node in open_nodes if addresses & set(node.card_addresses.values())]
-        by_name = [i for i, node in open_nodes if names & {node.host, node.address}]
+        by_cards = open_nodes(server, (with_card[device.address] for device in server.devices))
+        by_name = open_nodes(server, (with_name[name] for name in (server.server_id, *server.names)))
         if not (candidates := by_cards or by_name or ([0] if len(nodes) == 1 else [])):
             known = ", ".join(f"{node.host} ({node.address})" for node in nodes)
             raise LaunchError(
                 f"server {server.server_id} of the rank table is none of the nodes: {known}. Make its "
                 "server_id a node's address or host name, or its device_ip values those of the cards."
             )
-        matched.append(candidates[0])
+        matched.append(min(candidates))
+        taken.add(matched[-1])
     return matched
 
 

@@ -114,7 +114,8 @@ def inventory(host: str, device: Device, found: Sequence[Card], declared: int, m
 
 def share_cpus(cards: Sequence[Card], allowed: Sequence[int]) -> list[tuple[int, ...]]:
     """For each card, an equal share of the CPUs near it. Empty, so unbound, where they are too few."""
-    near = [tuple(cpu for cpu in card["cpus"] if cpu in allowed) for card in cards]
+    usable = set(allowed)
+    near = [tuple(cpu for cpu in card["cpus"] if cpu in usable) for card in cards]
     if not all(near):
         near = [tuple(allowed)] * len(cards)
     shares = []

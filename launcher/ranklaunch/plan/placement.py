@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ranklaunch.errors import InputError
@@ -76,26 +77,31 @@ def bundles(
     per_rank = {"CPU": spec.resources.cpus_per_rank or TOKEN_CPUS}
     if device != "cpu":
         per_rank[CARD_RESOURCE[device]] = 1
+
+    def large_enough(among: Iterable[Offer], count: int) -> tuple[str, ...]:
+        needs = [(name, round(amount * count, 4)) for name, amount in per_rank.items()]
+        return tuple(o.id for o in among if all(o.resources.get(name, 0) >= need for name, need in needs))
+
+    anywhere = {count: large_enough(offers, count) for count in set(counts)}
+    with_name: defaultdict[str, list[int]] = defaultdict(list)
+    for position, offer in enumerate(offers):
+        for name in (offer.host, offer.address):
+            with_name[name].append(position)
     made = []
     for index, count in enumerate(counts):
         names = {table.servers[index].server_id, *table.servers[index].names} if table else set()
-        named = [offer for offer in offers if names & {offer.host, offer.address}]
-        large_enough = (
-            offer.id
-            for offer in named or offers
-            if all(
-                offer.resources.get(name, 0) >= round(amount * count, 4) for name, amount in per_rank.items()
-            )
-        )
-        made.append(Bundle(count, per_rank, tuple(large_enough)))
+        named = [offers[i] for i in sorted({position for name in names for position in with_name[name]})]
+        made.append(Bundle(count, per_rank, large_enough(named, count) if named else anywhere[count]))
     return made
 
 
 def placeable(wanted: Sequence[Bundle]) -> int:
     """How many of the bundles can have a node of their own."""
     used: set[str] = set()
+    untried: dict[int, Iterator[str]] = {}  # bundles that share their candidates go through them once
     for bundle in sorted(wanted, key=lambda bundle: len(bundle.candidates)):
-        if (node := next((node for node in bundle.candidates if node not in used), None)) is not None:
+        candidates = untried.setdefault(id(bundle.candidates), iter(bundle.candidates))
+        if (node := next((node for node in candidates if node not in used), None)) is not None:
             used.add(node)
     return len(used)
 

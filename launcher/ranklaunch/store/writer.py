@@ -88,7 +88,7 @@ class RunWriter:
         self.take_requests()
         run.checkpoints.recover()
         run.reserve_file.write_bytes(os.urandom(_RESERVE_BYTES))
-        if run.events_file.exists() and not run.events_file.read_bytes().endswith(b"\n"):
+        if _is_torn(run.events_file):
             append(run.events_file, b"\n")  # torn when the last driver died
         replace_file(run.spec_file, spec_text)
         self.write_status(
@@ -119,21 +119,13 @@ class RunWriter:
     def add_metrics(
         self, attempt: int, rank: int, points: Sequence[tuple[float, int, Mapping[str, float]]]
     ) -> None:
-        lines = (
-            {
-                "attempt": attempt,
-                "rank": rank,
-                "step": step,
-                "time": when,
-                "name": name,
-                "value": json_number(value),
-            }
-            for when, step, values in points
-            for name, value in values.items()
-        )
         path = self.run.metrics_file(attempt)
-        path.parent.mkdir(exist_ok=True)
-        append(path, "".join(json.dumps(line) + "\n" for line in lines).encode())
+        lines = "".join(_point_lines(attempt, rank, *point) for point in points).encode()
+        try:
+            append(path, lines)
+        except FileNotFoundError:
+            path.parent.mkdir(exist_ok=True)
+            append(path, lines)
         if self._board:
             with self._board_is_optional():
                 self._board.add_scalars(rank, points)
@@ -182,6 +174,25 @@ def new_run_id(name: str) -> str:
 def json_number(value: float) -> float | str:
     """JSON has no NaN or infinity, so these become the words that `float` reads back."""
     return value if math.isfinite(value) else json.dumps(value)
+
+
+def _is_torn(lines: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError), open(lines, "rb") as file:
+        return os.pread(file.fileno(), 1, max(0, file.seek(0, os.SEEK_END) - 1)) not in (b"", b"\n")
+    return False
+
+
+def _point_lines(attempt: int, rank: int, when: float, step: int, values: Mapping[str, float]) -> str:
+    """Encoding what the lines share only once makes this several times quicker than a dict for each."""
+    start = json.dumps({"attempt": attempt, "rank": rank, "step": step, "time": when})[:-1]
+    return "".join(
+        f'{start}, "name": {json.dumps(name)}, "value": {_json_text(value)}}}\n'
+        for name, value in values.items()
+    )
+
+
+def _json_text(value: float) -> str:
+    return str(value) if math.isfinite(value) else json.dumps(json_number(value))
 
 
 def _lock(run: RunFolder) -> int:

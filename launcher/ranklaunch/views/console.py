@@ -21,6 +21,7 @@ from ranklaunch.views.screen import STDERR, STDOUT, Screen, can_hold_a_panel, wr
 from ranklaunch.views.terminal import displayed_lines
 
 _REFRESH_SECONDS = 0.25
+_STREAMS_A_SECOND = 2000  # that are looked at; so a large gang's console is refreshed less often
 _PANEL_SECONDS = 0.9  # about once for each tick of its clock
 _POLL_SECONDS = 0.5
 _PROGRESS_SECONDS = 5.0
@@ -99,11 +100,13 @@ class Console:
         return False  # its caller owes somebody the job's exit code
 
     def _follow(self) -> None:
-        last = False
+        last, streams, identity = False, 0, None
         while not last:
-            last = self._done.wait(_REFRESH_SECONDS)
+            last = self._done.wait(max(_REFRESH_SECONDS, streams / _STREAMS_A_SECOND))
             with contextlib.suppress(OSError, LaunchError):  # the driver reports trouble with the folder
-                status = self._polled or {"id": self._run.record()["id"]} | self._run.stored_status()
+                identity = identity or self._polled or self._run.record()
+                status = self._polled or {"id": identity["id"]} | self._run.stored_status()
+                streams = 2 * len(status["ranks"])
                 self._show_logs(len(status["ranks"]), last)
                 for event in self._new_events():
                     self._show_event(event)

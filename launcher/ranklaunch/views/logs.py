@@ -48,9 +48,11 @@ class LogReader:
         for source in found:
             if source in self._selection and source not in self._cursors:
                 self._cursors[source] = LogCursor(self._run.logs, source)
-        for attempt in sorted({source.attempt for source in self._cursors}):
+        by_attempt: dict[int, list[LogCursor]] = {}
+        for source, cursor in self._cursors.items():
+            by_attempt.setdefault(source.attempt, []).append(cursor)
+        for attempt, cursors in sorted(by_attempt.items()):
             complete = to_the_end or attempt < found[-1].attempt
-            cursors = [cursor for source, cursor in self._cursors.items() if source.attempt == attempt]
             yield from heapq.merge(
                 *(_blocks(c, complete, not last_lines_last) for c in cursors), key=lambda b: b.time
             )
