@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import hashlib
 import os
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ranklaunch.background import every
 from ranklaunch.cluster.member import Member
 from ranklaunch.errors import LaunchError
 from ranklaunch.node.files import FileEntry
@@ -22,18 +24,16 @@ async def fetch(member: Member, entry: FileEntry, target: Path) -> None:
     """When this returns, the file is on the disk and matches the hash taken on the node."""
     digest = hashlib.sha256()
 
-    def keep(file: BinaryIO, data: bytes) -> None:
-        digest.update(data)
-        file.write(data)
-        file.flush()
+    def read(offset: int) -> Awaitable[Any]:
+        return member.call("read", entry["source"], offset, min(CHUNK_BYTES, entry["size"] - offset))
 
     target.parent.mkdir(parents=True, exist_ok=True)
     with open(target, "wb") as file:
-        async for data in _in_order(
-            lambda at: member.call("read", entry["source"], at, min(CHUNK_BYTES, entry["size"] - at)),
-            entry["size"],
-        ):
-            await asyncio.to_thread(keep, file, data)
+        async with contextlib.aclosing(_in_order(read, entry["size"])) as chunks:
+            async for data in chunks:
+                await every(
+                    [asyncio.to_thread(digest.update, data), asyncio.to_thread(_write_through, file, data)]
+                )
         await asyncio.to_thread(os.fsync, file.fileno())
     if digest.hexdigest() != entry["sha256"]:
         raise LaunchError(
@@ -51,7 +51,15 @@ async def send(member: Member, source: BinaryIO, target: str) -> None:
         pass
 
 
-async def _in_order(move_chunk: Callable[[int], Awaitable[Any]], size: int) -> AsyncIterator[Any]:
+def _write_through(file: BinaryIO, data: bytes) -> None:
+    """The disk starts on it at once: the last fsync is short, and the page cache keeps the data set."""
+    file.write(data)
+    file.flush()
+    if file.tell() >= CHUNK_BYTES:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+async def _in_order(move_chunk: Callable[[int], Awaitable[Any]], size: int) -> AsyncGenerator[Any, None]:
     moving: deque[asyncio.Future[Any]] = deque()
     try:
         for offset in range(0, max(size, 1), CHUNK_BYTES):

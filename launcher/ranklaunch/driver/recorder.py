@@ -169,11 +169,12 @@ class Recorder:
             delay=restart.delay,
         )
 
-    def flush(self) -> None:
+    def flush(self, now: float | None = None) -> None:
         """Write the status if that is due."""
+        now = time.monotonic() if now is None else now
         interval = max(self._patience, len(self.status["ranks"]) / _RANK_ROWS_A_SECOND)
-        if time.monotonic() - self._written >= interval:
-            self._patience, self._written = _HEARTBEAT_SECONDS, time.monotonic()
+        if now - self._written >= interval:
+            self._patience, self._written = _HEARTBEAT_SECONDS, now
             self._write(lambda: self.writer.write_status(self._summarised()))
 
     def finish(self, finish: ev.Finish) -> dict[str, Any]:

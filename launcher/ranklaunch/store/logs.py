@@ -35,13 +35,13 @@ class Block(NamedTuple):
 
 
 def append_chunk(root: Path, source: Source, when: float, data: bytes) -> None:
-    path = _path(root, source)
+    path, index = _paths(root, source)
     try:
         end = append(path, data)
     except FileNotFoundError:
         path.parent.mkdir(parents=True, exist_ok=True)
         end = append(path, data)
-    append(_index(path), _INDEX_ENTRY.pack(end, when))
+    append(index, _INDEX_ENTRY.pack(end, when))
 
 
 def sources(root: Path) -> list[Source]:
@@ -57,8 +57,7 @@ class LogCursor:
 
     def __init__(self, root: Path, source: Source) -> None:
         self._source = source
-        self._path = _path(root, source)
-        self._index = _index(self._path)
+        self._path, self._index = _paths(root, source)
         self._entries_read = 0
         self._offset = 0
         self._time = 0.0
@@ -117,10 +116,8 @@ def _named(pattern: re.Pattern[str], folder: Path) -> list[re.Match[str]]:
         return []
 
 
-def _path(root: Path, source: Source) -> Path:
+def _paths(root: Path, source: Source) -> tuple[Path, Path]:
+    """Of the bytes, and of their index."""
     role = "scheduler" if source.rank == SCHEDULER else f"rank-{source.rank}"
-    return root / f"attempt-{source.attempt}/{role}.{source.stream}"
-
-
-def _index(path: Path) -> Path:
-    return path.with_name(f"{path.name}.index")
+    name = f"attempt-{source.attempt}/{role}.{source.stream}"
+    return root / name, root / f"{name}.index"

@@ -1,0 +1,5 @@
+import sys
+
+from harness import ROOT
+
+sys.path.append(str(ROOT))  # the simulated job is the benchmark's

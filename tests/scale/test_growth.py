@@ -1,0 +1,109 @@
+"""How the driver's work and memory grow. Work is counted in lines of Python run, never timed."""
+
+import contextlib
+import gc
+import resource
+import sys
+import tracemalloc
+
+from benchmarks.simulation import Simulation
+
+from ranklaunch.control import pace, retention
+from ranklaunch.control.retention import Scores
+from ranklaunch.control.stragglers import StragglerWatch
+from ranklaunch.spec.model import Best
+from ranklaunch.store import tensorboard
+
+
+def lines_run(work):
+    """By function."""
+    counts = {}
+
+    def count(frame, event, _):
+        counts[frame.f_code] = counts.get(frame.f_code, 0) + 1
+        return count
+
+    before = sys.gettrace()
+    sys.settrace(lambda frame, *_: count if "/ranklaunch/" in frame.f_code.co_filename else None)
+    try:
+        work()
+    finally:
+        sys.settrace(before)
+    return counts
+
+
+@contextlib.contextmanager
+def memory_in_use():
+    def now():
+        gc.collect()
+        sys._clear_type_cache()  # it keeps the names that `open` looks up
+        ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/ranklaunch/*")])
+        return sum(trace.size for trace in ours.traces)
+
+    tracemalloc.start()
+    try:
+        yield now
+    finally:
+        tracemalloc.stop()
+
+
+def test_no_function_works_more_than_in_step_with_the_ranks(tmp_path):
+    small, large = (
+        lines_run(lambda size=size: Simulation(tmp_path / str(size), size).whole_job(4)) for size in (64, 256)
+    )
+    assert len(large) > 200
+    assert {code: lines for code, lines in large.items() if lines > 5 * small.get(code, 0) + 100} == {}
+
+
+def test_4096_ranks_hang_restart_and_succeed_with_256_descriptors(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        job = Simulation(tmp_path / "job", 4096)
+        status = job.whole_job(2)
+        assert job.logged_lines() == 2 * 4096
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert (status["state"], status["attempts"], status["replicas"]) == ("succeeded", 2, "identical")
+    assert [event["cause"]["rank"] for event in job.run.events() if event["kind"] == "restart"] == [4095]
+    assert job.run.table_file.read_text().count("rank_id") == 4096
+
+
+def test_memory_does_not_grow_with_the_steps(tmp_path, monkeypatch):
+    monkeypatch.setattr(retention, "_REMEMBERED_STEPS", 4)
+    monkeypatch.setattr(retention, "_VALUES_BY_RANK", 16)
+    monkeypatch.setattr(pace, "TREND_POINTS", 4)
+    monkeypatch.setattr(pace, "_MARKS", 4)
+    monkeypatch.setattr(tensorboard, "RANKS_SHOWN", 1)  # their checksums are slow to trace
+    with memory_in_use() as used:
+        job = Simulation(tmp_path / "job", 8)
+        job.start()
+        job.train(260)  # past the numbers that Python has ready made
+        early = used()
+        job.train(250)
+        assert used() - early < 250 * 8  # less than a pointer for each step
+    assert job.finish()["state"] == "succeeded"
+
+
+def test_scores_of_many_ranks_are_summed_up_and_stay_exact(monkeypatch):
+    monkeypatch.setattr(retention, "_VALUES_BY_RANK", 1000)
+    with memory_in_use() as used:
+        scores = Scores(Best(metric="loss"), {})
+        for rank in range(200):  # each far behind the one before
+            for step in range(100):
+                scores.observe(rank, step, {"loss": float(rank + step)})
+        assert used() < 100_000
+    scores.committed(10)
+    scores.committed(99)
+    scores.update([10, 99])
+    assert scores.by_step == {10: 109.5, 99: 198.5}
+
+
+def test_waiting_for_a_rank_that_never_reports_takes_bounded_memory():
+    with memory_in_use() as used:
+        watch = StragglerWatch()
+        watch.begin_attempt(64)
+        for step in range(500):
+            for rank in range(63):
+                watch.observe(rank, step, step, {"compute_cost": 0.5 + rank, "reader_cost": 0.1})
+        assert used() < 64 * 10_000
