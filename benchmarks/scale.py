@@ -27,8 +27,8 @@ from benchmarks.simulation import Simulation
 from ranklaunch.store.run import RunFolder
 
 _REAL_RANKS, _REAL_STEPS = 64, 10
-_SIZES, _STEPS = (256, 1024, 4096), 8
-_SHORT, _LONG = 100, 500
+_SIZES, _STEPS = (256, 1024, 4096), 4
+_SHORT, _LONG = 100, 400
 _SCRIPT = f"""
 import json, os, time
 import ranklaunch_worker as job
@@ -57,8 +57,12 @@ class _Cost(NamedTuple):
 
 
 def measure(folder: Path, rounds: int) -> list[Row]:
+    return _real_ranks(folder / "real") + _simulated_ranks(folder, rounds)
+
+
+def _simulated_ranks(folder: Path, rounds: int) -> list[Row]:
     costs = alternate(rounds, *(functools.partial(_cost, folder, size, _STEPS) for size in _SIZES))
-    rows = _real_ranks(folder / "real")
+    rows = []
     for what, unit, field in (("time", "ms", "seconds"), ("memory", "kB", "megabytes")):
         smallest, *larger = (
             [1000 * getattr(cost, field) / size for cost in samples]

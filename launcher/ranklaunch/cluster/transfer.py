@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import ctypes
 import hashlib
 import os
 from collections import deque
@@ -29,6 +30,8 @@ async def fetch(member: Member, entry: FileEntry, target: Path) -> None:
 
     target.parent.mkdir(parents=True, exist_ok=True)
     with open(target, "wb") as file:
+        if entry["size"] > CHUNK_BYTES:
+            await asyncio.to_thread(_allocate, file, entry["size"])
         async with contextlib.aclosing(_in_order(read, entry["size"])) as chunks:
             async for data in chunks:
                 await every(
@@ -51,12 +54,21 @@ async def send(member: Member, source: BinaryIO, target: str) -> None:
         pass
 
 
+def _allocate(file: BinaryIO, size: int) -> None:
+    """Writes are quicker into allocated blocks. A failure is for them to report.
+
+    Not `os.posix_fallocate`, which writes to every block where the file system cannot allocate, as on NFS 3.
+    """
+    ctypes.CDLL(None).fallocate(file.fileno(), 0, ctypes.c_int64(0), ctypes.c_int64(size))
+
+
 def _write_through(file: BinaryIO, data: bytes) -> None:
     """The disk starts on it at once: the last fsync is short, and the page cache keeps the data set."""
     file.write(data)
     file.flush()
     if file.tell() >= CHUNK_BYTES:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        with contextlib.suppress(OSError):  # only advice
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 async def _in_order(move_chunk: Callable[[int], Awaitable[Any]], size: int) -> AsyncGenerator[Any, None]:
