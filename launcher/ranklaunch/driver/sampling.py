@@ -14,15 +14,17 @@ from ranklaunch.errors import LaunchError
 
 _PROCESS_SECONDS = 2.0
 _CARD_SECONDS = 5.0  # a vendor's tool costs more than reading /proc
+_NODES_A_SECOND = 16  # each answer costs the driver a Ray call, so a large gang is asked less often
 
 
 async def sample_usage(site: Site, recorder: Recorder) -> None:
     """Until it is cancelled, or every node is lost. A lost node is for its link to report."""
     plan, rows = site.plan, recorder.status["ranks"]
+    least_seconds = len(plan.nodes) / _NODES_A_SECOND
 
     async def processes(leader: Member, ranks: Sequence[int]) -> None:
         while True:
-            await asyncio.sleep(_PROCESS_SECONDS)
+            await asyncio.sleep(max(_PROCESS_SECONDS, least_seconds))
             pids = {rank: rows[rank]["pid"] for rank in ranks if rows[rank]["pid"]}
             with contextlib.suppress(LaunchError):
                 found = await leader.call("process_usage", list(pids.values()))
@@ -32,7 +34,7 @@ async def sample_usage(site: Site, recorder: Recorder) -> None:
     async def cards(leader: Member, ranks: Sequence[int]) -> None:
         env = dict(plan.nodes[plan.ranks[ranks[0]].node].env)
         while True:
-            await asyncio.sleep(_CARD_SECONDS)
+            await asyncio.sleep(max(_CARD_SECONDS, least_seconds))
             with contextlib.suppress(LaunchError):
                 found = await leader.call("card_usage", plan.device, env)
                 for rank in ranks:
