@@ -1,13 +1,17 @@
 """Jobs on two hosts that share no folder. The second's Ray environment has nothing else in it."""
 
 import contextlib
+import fcntl
 import json
+import signal
+import time
 
 import psutil
 import pytest
 from network import RECIPE, TWO_BY_TWO, Network
 
 from harness import each, named, wait_until, weights_of
+from ranklaunch.cluster.private import HOST_LEASE_SECONDS
 
 pytestmark = pytest.mark.cluster
 
@@ -80,6 +84,27 @@ def test_two_hosts_over_ssh_end_with_the_weights_of_one(project, pair, on_one_ho
     wait_until(lambda: not pair.b.processes(), "sshd has closed the connection")
     assert pair.a.processes() == []
     assert pair.b.run(f"ls -A {pair.b.scratch}") == ""
+
+
+def test_a_stalled_run_folder_costs_no_node(project, pair):
+    spec = project.spec("stepper.py", run="python stepper.py --every 999999", framework="none", ranks=1)
+    job = project.start(spec, *pair.over_ssh(), "--run-dir", "run")
+    project.await_steps()
+    with open(project.folder / "run/metrics/attempt-1.jsonl") as metrics:
+
+        def blocks_writers():
+            with contextlib.suppress(BlockingIOError):  # the driver has it open just now
+                return fcntl.fcntl(metrics, fcntl.F_SETLEASE, fcntl.F_RDLCK) == 0
+
+        fcntl.fcntl(metrics, fcntl.F_SETSIG, signal.SIGURG)  # the kernel's default would end this process
+        wait_until(blocks_writers, "the next `open` of the driver will wait")
+        time.sleep(HOST_LEASE_SECONDS + 3)
+        step = project.status("run")["step"]
+    project.await_steps(step + 1000)
+    project.launch("stop", "run")
+    assert "lost" not in project.finish(job, 143)
+    steps = [point["step"] for point in project.metrics("loss", "run") if point["rank"] == 1]
+    assert steps == list(range(1, len(steps) + 1))
 
 
 def test_a_killed_host_is_brought_back_and_the_weights_are_the_same(project, pair, on_one_host):

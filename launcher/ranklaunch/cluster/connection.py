@@ -99,6 +99,10 @@ class Cluster:
         if self._private:
             self._private.revive()
 
+    def renew_leases(self) -> None:
+        if self._private:
+            self._private.renew_leases()
+
     def position_of(self, offer: Offer) -> int:
         return self._private.position_of(offer.address) if self._private else 0
 

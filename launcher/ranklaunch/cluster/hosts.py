@@ -104,6 +104,12 @@ class Host:
                 process.kill()  # ssh over a dead link; the other end leaves when its lease runs out
                 await process.wait()
 
+    def renew_lease(self) -> None:
+        """From any thread, so it goes past the loop's own writer."""
+        if self._heartbeat and not self._heartbeat.done() and self._process and self._process.stdin:
+            with contextlib.suppress(OSError, ValueError):  # closed meanwhile
+                os.write(self._process.stdin.get_extra_info("pipe").fileno(), b"\n")
+
     async def _beat(self) -> None:
         while self.is_up:
             self._send(b"")

@@ -46,6 +46,11 @@ class Member:
             raise MemberLost(self)
         return await self._result(self._handle.call.remote(method, *args), silence)
 
+    def renew_lease(self) -> None:
+        """From any thread, without waiting for an answer."""
+        if self.is_open and not self.is_lost:
+            self._handle.call.remote("renew_lease")
+
     def dismiss(self) -> None:
         self._give_up()
         self._kill()

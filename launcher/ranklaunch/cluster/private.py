@@ -73,6 +73,10 @@ class PrivateRay:
         await _all_or_every_error(self._join(host) for host in self._others)
         return self._head_address
 
+    def renew_leases(self) -> None:
+        for host in self._others:
+            host.renew_lease()
+
     def revive(self) -> None:
         """Try again, in the background, to bring in the hosts that were lost."""
 

@@ -25,8 +25,9 @@ from ranklaunch.driver.site import Site
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.node.files import FileEntry
 from ranklaunch.spec.model import JobSpec
-from ranklaunch.store.checkpoints import Checkpoint, StoredFile, inside
+from ranklaunch.store.checkpoints import Checkpoint, StoredFile
 from ranklaunch.store.durable import link_or_copy
+from ranklaunch.store.paths import inside
 
 _TRANSFERS_AT_ONCE = 2
 _OUTPUTS_AT_ONCE = 16  # each holds a descriptor, and some chunks in memory

@@ -20,6 +20,7 @@ from ranklaunch.driver.links import Listener
 from ranklaunch.driver.mirroring import Mirroring
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.site import Site
+from ranklaunch.driver.stalls import bridge_stalls
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.writer import RunWriter
 
@@ -71,6 +72,7 @@ class Driver:
         self._spawn(self._keep_time())
         if self._mirroring:
             self._spawn(self._mirroring.keep_up())
+        self._spawn(bridge_stalls(self._renew_leases))
         finish = await self._outcome
         for task in list(self._tasks):
             task.cancel()
@@ -98,6 +100,12 @@ class Driver:
             if self._recorder.status["ended"] is None:
                 self._recorder.flush()
         return not catching_up.cancel() and catching_up.result()
+
+    def _renew_leases(self) -> None:
+        self._cluster.renew_leases()
+        for node in self._site.nodes:
+            for member in () if node.is_local else node.members:
+                member.renew_lease()
 
     def _preempt(self) -> None:
         self._recorder.update(preempted=True)

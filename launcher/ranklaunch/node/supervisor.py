@@ -204,6 +204,9 @@ class Supervisor:
     async def poll_logs(self) -> list[Any]:
         return await self._logs.take(POLL_SECONDS)
 
+    async def renew_lease(self) -> None:
+        self._last_poll = time.monotonic()
+
     async def hold_lease(self, seconds: float) -> None:
         """Leave, and so end the ranks, when the driver has not polled for that long."""
 

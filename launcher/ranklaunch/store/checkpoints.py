@@ -15,8 +15,7 @@ from typing import Any
 from ranklaunch.errors import LaunchError
 from ranklaunch.node.files import describe
 from ranklaunch.store import durable
-from ranklaunch.store.paths import inside as inside
-from ranklaunch.store.paths import is_inside
+from ranklaunch.store.paths import inside, is_inside
 
 MANIFEST = "manifest.json"
 _RENAMED_MANIFEST = "manifest.json.of-the-script"  # where a script's own file of that name is stored

@@ -55,11 +55,11 @@ def sources(root: Path) -> list[Source]:
 class LogCursor:
     """Reads one stream on from where it stopped, holding neither the file nor much of it."""
 
-    def __init__(self, root: Path, source: Source) -> None:
+    def __init__(self, root: Path, source: Source, start: int = 0) -> None:
         self._source = source
-        self._path, self._index = _paths(root, source)
+        self.path, self._index = _paths(root, source)
         self._entries_read = 0
-        self._offset = 0
+        self._offset = start
         self._time = 0.0
         self._open = bytearray()  # grown in place: a progress bar adds to it thousands of times
 
@@ -72,7 +72,7 @@ class LogCursor:
         for end, when in self._chunks(complete):
             self._time = when
             while self._offset < end:
-                with open(self._path, "rb") as file:
+                with open(self.path, "rb") as file:
                     file.seek(self._offset)
                     data = file.read(min(end - self._offset, _READ_BYTES))
                 if not data:
@@ -98,7 +98,7 @@ class LogCursor:
                 yield entry
                 self._entries_read += 1  # only now, so that a reader that was interrupted skips nothing
         if complete:  # a driver that died may have written bytes and not their entry
-            info = self._path.stat()
+            info = self.path.stat()
             yield info.st_size, self._time or info.st_mtime
 
     def _next_entries(self) -> list[tuple[int, float]]:

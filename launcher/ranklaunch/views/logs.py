@@ -79,10 +79,11 @@ class LineFilter:
     def lines(self, block: Block) -> list[str]:
         lines = displayed_lines(block.data)
         if self._least:
-            lines = [line for line in lines if self._level(block.source, line) >= self._least]
+            lines = [line for line in lines if self.level(block.source, line) >= self._least]
         return list(filter(self._pattern.search, lines)) if self._pattern else lines
 
-    def _level(self, source: Source, line: str) -> int:
+    def level(self, source: Source, line: str) -> int:
+        """Its place in `LEVELS`. Give it a stream's lines in their order."""
         if line.startswith("Traceback (most recent call last)"):
             level = 3
         elif line.startswith((" ", "\t")):

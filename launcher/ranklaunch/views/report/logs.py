@@ -37,53 +37,15 @@ class Excerpt:
     left_out: int  # whole streams
 
 
-class _Stream(LogCursor):
-    def lies_in(self, folder: Path) -> bool:
-        return is_inside(folder, self._path)
-
-    def size(self) -> int:
-        return self._path.stat().st_size
-
-    def between(self, start: int, end: int) -> list[Block]:
-        """Without reading what lies before. A line that is cut at either place is dropped, unless alone."""
-        self._offset, blocks, left = start, [], end - start
-        for block in self.blocks(complete=True):
-            blocks.append(block._replace(data=block.data[: block.data.rfind(b"\n", 0, left) + 1 or left]))
-            left -= len(block.data)
-            if left <= 0:
-                break
-        else:
-            blocks += self.last_line()
-        if start and blocks and (rest := blocks[0].data.partition(b"\n")[2]):
-            blocks[0] = blocks[0]._replace(data=rest)
-        elif start and len(blocks) > 1:
-            del blocks[0]
-        return blocks
-
-
-class _Lines(LineFilter):
-    def of(self, blocks: Iterable[Block], stream: int) -> list[Line]:
-        return [
-            Line(
-                round(block.time, 3),
-                stream,
-                self._level(block.source, text),
-                bool(NOISE.match(text)),
-                _shortened(text),
-            )
-            for block in blocks
-            for text in displayed_lines(block.data)
-        ]
-
-
 def excerpt(run: RunFolder, notable: Collection[int], budget: int) -> Excerpt:
     """`budget` is in bytes of the page. Notable ranks and late attempts are the last to be left out."""
     root = run.logs
-    found = [source for source in sources(root) if _Stream(root, source).lies_in(run.path)]
+    found = [source for source in sources(root) if is_inside(run.path, LogCursor(root, source).path)]
     found.sort(key=lambda s: (s.rank not in notable, s.rank != 0, -s.attempt, s.rank == SCHEDULER, s.rank))
     chosen = sorted(found[: max(2, budget // _LEAST_BYTES_A_STREAM)])
     result = Excerpt(chosen, [], 0, len(found) - len(chosen))
-    smallest_first = sorted((_Stream(root, source).size(), index) for index, source in enumerate(chosen))
+    sizes = (LogCursor(root, source).path.stat().st_size for source in chosen)
+    smallest_first = sorted((size, index) for index, size in enumerate(sizes))
     for done, (size, index) in enumerate(smallest_first):  # what a short stream leaves goes to the longer
         lines = _both_ends(root, chosen[index], index, size, budget // (len(chosen) - done))
         budget -= sum(map(_cost, lines))
@@ -95,7 +57,7 @@ def excerpt(run: RunFolder, notable: Collection[int], budget: int) -> Excerpt:
 
 def _both_ends(root: Path, source: Source, index: int, size: int, share: int) -> list[Line]:
     def read(start: int, end: int) -> list[Line]:
-        return _Lines(None, None).of(_Stream(root, source).between(start, end), index)
+        return _lines(_between(root, source, start, end), index)
 
     is_read_whole = size <= share
     first = read(0, size if is_read_whole else share // 4)
@@ -106,6 +68,32 @@ def _both_ends(root: Path, source: Source, index: int, size: int, share: int) ->
         return first
     when = (head[-1:] or rest or first)[0].time
     return [*head, Line(when, index, _GAP, False, "… the middle of this stream is left out …"), *tail]
+
+
+def _between(root: Path, source: Source, start: int, end: int) -> list[Block]:
+    """Without reading what lies before. A line that is cut at either place is dropped, unless alone."""
+    cursor, blocks, left = LogCursor(root, source, start), [], end - start
+    for block in cursor.blocks(complete=True):
+        blocks.append(block._replace(data=block.data[: block.data.rfind(b"\n", 0, left) + 1 or left]))
+        left -= len(block.data)
+        if left <= 0:
+            break
+    else:
+        blocks += cursor.last_line()
+    if start and blocks and (rest := blocks[0].data.partition(b"\n")[2]):
+        blocks[0] = blocks[0]._replace(data=rest)
+    elif start and len(blocks) > 1:
+        del blocks[0]
+    return blocks
+
+
+def _lines(blocks: Iterable[Block], stream: int) -> list[Line]:
+    level = LineFilter(None, None).level
+    return [
+        Line(round(when, 3), stream, level(source, text), bool(NOISE.match(text)), _shortened(text))
+        for when, source, data in blocks
+        for text in displayed_lines(data)
+    ]
 
 
 def _fitting(lines: Iterable[Line], room: int) -> list[Line]:
