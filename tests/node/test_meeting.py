@@ -11,11 +11,12 @@ from one_node import Machine
 from harness import wait_until
 
 SCRIPT = """
-import signal
+import os, signal
 from mindspore.communication.management import init
 open("calls-init", "w").close()
 init()
 print(signal.getsignal(signal.SIGURG) == signal.SIG_DFL)
+os._exit(0)  # no driver would open the exit barrier
 """
 INIT = """
 import ctypes, os, socket

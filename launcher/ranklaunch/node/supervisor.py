@@ -202,7 +202,7 @@ class Supervisor:
         return await self._events.take(POLL_SECONDS)
 
     async def poll_logs(self) -> list[Any]:
-        return await self._logs.take(POLL_SECONDS)
+        return await self._logs.take(10 * POLL_SECONDS)  # no sign of life, so it may be slow to say nothing
 
     async def renew_lease(self) -> None:
         self._last_poll = time.monotonic()
