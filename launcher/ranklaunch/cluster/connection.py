@@ -57,6 +57,7 @@ class Cluster:
 
     async def open(self) -> None:
         os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"  # it would print a stack for our SIGTERM
+        os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # under `uv run` it would upload the current folder
         # Ray prints its remarks about dead workers and nodes there, whatever it is told.
         self._quiet.enter_context(contextlib.redirect_stdout(io.StringIO()))
         options: dict[str, Any] = {}
@@ -97,6 +98,10 @@ class Cluster:
     def look_for_replacements(self) -> None:
         if self._private:
             self._private.revive()
+
+    def renew_leases(self) -> None:
+        if self._private:
+            self._private.renew_leases()
 
     def position_of(self, offer: Offer) -> int:
         return self._private.position_of(offer.address) if self._private else 0

@@ -20,6 +20,7 @@ from ranklaunch.driver.links import Listener
 from ranklaunch.driver.mirroring import Mirroring
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.site import Site
+from ranklaunch.driver.stalls import bridge_stalls
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.writer import RunWriter
 
@@ -67,13 +68,16 @@ class Driver:
         loop.add_signal_handler(signal.SIGHUP, lambda: None)  # a closed terminal leaves the job running
         loop.add_signal_handler(signal.SIGUSR1, self._preempt)  # Slurm's warning
         self._recorder.update(preempted=False, mirror=None)
+        self._site.standbys.start_early(self._cluster)
         self._spawn(self._keep_time())
         if self._mirroring:
             self._spawn(self._mirroring.keep_up())
+        self._spawn(bridge_stalls(self._renew_leases))
         finish = await self._outcome
         for task in list(self._tasks):
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._site.standbys.close()
         for tidy_up in (self._site.release, self._cluster.close):
             try:
                 await tidy_up()
@@ -96,6 +100,12 @@ class Driver:
             if self._recorder.status["ended"] is None:
                 self._recorder.flush()
         return not catching_up.cancel() and catching_up.result()
+
+    def _renew_leases(self) -> None:
+        self._cluster.renew_leases()
+        for node in self._site.nodes:
+            for member in () if node.is_local else node.members:
+                member.renew_lease()
 
     def _preempt(self) -> None:
         self._recorder.update(preempted=True)

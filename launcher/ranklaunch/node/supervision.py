@@ -13,11 +13,12 @@ from typing import Any
 
 import psutil
 
-from ranklaunch.node import files, memory
+from ranklaunch.node import files, memory, waking
 from ranklaunch.node.metric_lines import MetricLines, StepCounter
 from ranklaunch.node.output import OutputStream
 from ranklaunch.node.process import GuardedProcess
 from ranklaunch.node.spool import Spool
+from ranklaunch.node.standby import WarmStart
 from ranklaunch.node.watch import CheckpointWatch
 from ranklaunch_worker import checkpoints, protocol
 
@@ -32,7 +33,12 @@ _PRINTED_DELAY = 0.2
 
 class Supervision:
     def __init__(
-        self, order: dict[str, Any], events: Spool, logs: Spool, watch: CheckpointWatch | None = None
+        self,
+        order: dict[str, Any],
+        events: Spool,
+        logs: Spool,
+        watch: CheckpointWatch | None = None,
+        warm: WarmStart | None = None,
     ) -> None:
         self._order, self._events, self._logs = order, events, logs
         self.channel = protocol.Channel(order["env"][protocol.CHANNEL_VARIABLE])
@@ -47,10 +53,11 @@ class Supervision:
         self._error_to_announce: dict[str, Any] | None = None
         self._waiting_pids: list[int] = []
         self._trainer_pid: int | None = None
+        self._waking: dict[int, asyncio.Future[None]] = {}  # by pid
         self._offers: asyncio.Queue[tuple[int, Path] | None] = asyncio.Queue()
         self._oom_kills = memory.oom_kills()
         self._watch = watch
-        self.process = GuardedProcess(order["argv"], order["env"], order["cwd"], order["cpus"])
+        self.process = GuardedProcess(order["argv"], order["env"], order["cwd"], order["cpus"], warm)
         self.finished = asyncio.ensure_future(self._run())
 
     @property
@@ -121,7 +128,7 @@ class Supervision:
             self._emit_printed(time.time() - _PRINTED_DELAY)
             if announced_pid != self.pid:
                 announced_pid = self.pid
-                self._emit("pid", pid=announced_pid)
+                self._emit("pid", pid=announced_pid, why_plain=self.process.why_plain)
             await asyncio.sleep(0.005)  # lets a flood of small writes gather into one read
         for stream in self._streams:
             self._take_output(stream, b"", last=True)
@@ -177,7 +184,11 @@ class Supervision:
         is_main = pid == self.process.pid
         if kind == "joined" or (kind in ("framework", "metrics") and self.pid != self._trainer_pid):
             self._trainer_pid = pid
-        if kind == "metrics":
+        if kind in ("joined", "wakeable") and pid in self._waking:
+            self._waking.pop(pid).cancel()
+        if kind == "wakeable":
+            self._waking[pid] = asyncio.ensure_future(waking.wake_from_long_sleeps(pid))
+        elif kind == "metrics":
             self._reported_names.update(message["values"])
             self._lines.follow(message["step"])
             self._note_step(message["step"], message["time"])

@@ -310,6 +310,7 @@ class JobSpec(Section):
     checkpoints: Checkpoints = _field(Checkpoints(), "Which checkpoints are kept")
     metrics: Metrics = _field(Metrics(), "Reading metrics from the output")
     check_replicas: Switch = _field(True, "Compare a script's weights across ranks at the end")
+    warm_start: Switch = _field(True, "Start ranks from a process that has imported MindSpore ahead")
     slurm: Slurm = _field(Slurm(), "For `launch submit --to slurm`")
     kubernetes: Kubernetes = _field(Kubernetes(), "For `launch submit --to k8s`")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import struct
 from collections.abc import Iterator
@@ -15,7 +16,8 @@ SCHEDULER = -1
 LONGEST_LINE = 1 << 20  # a longer one is read in pieces
 _INDEX_ENTRY = struct.Struct("<Qd")  # where a chunk ends, and its time
 _READ_BYTES = 1 << 18
-_FILE_NAME = re.compile(r"attempt-(\d+)/(?:rank-(\d+)|scheduler)\.(stdout|stderr)")
+_FILE_NAME = re.compile(r"(?:rank-(\d+)|scheduler)\.(stdout|stderr)")
+_FOLDER_NAME = re.compile(r"attempt-(\d+)")
 
 
 class Source(NamedTuple):
@@ -33,24 +35,31 @@ class Block(NamedTuple):
 
 
 def append_chunk(root: Path, source: Source, when: float, data: bytes) -> None:
-    path = _path(root, source)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    append(_index(path), _INDEX_ENTRY.pack(append(path, data), when))
+    path, index = _paths(root, source)
+    try:
+        end = append(path, data)
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        end = append(path, data)
+    append(index, _INDEX_ENTRY.pack(end, when))
 
 
 def sources(root: Path) -> list[Source]:
-    matches = (_FILE_NAME.fullmatch(str(path.relative_to(root))) for path in root.glob("attempt-*/*.std???"))
-    return sorted(Source(int(m[1]), int(m[2] or SCHEDULER), m[3]) for m in matches if m)
+    return sorted(
+        Source(int(folder[1]), int(file[1] or SCHEDULER), file[2])
+        for folder in _named(_FOLDER_NAME, root)
+        for file in _named(_FILE_NAME, root / folder[0])
+    )
 
 
 class LogCursor:
     """Reads one stream on from where it stopped, holding neither the file nor much of it."""
 
-    def __init__(self, root: Path, source: Source) -> None:
+    def __init__(self, root: Path, source: Source, start: int = 0) -> None:
         self._source = source
-        self._path = _path(root, source)
+        self.path, self._index = _paths(root, source)
         self._entries_read = 0
-        self._offset = 0
+        self._offset = start
         self._time = 0.0
         self._open = bytearray()  # grown in place: a progress bar adds to it thousands of times
 
@@ -63,7 +72,7 @@ class LogCursor:
         for end, when in self._chunks(complete):
             self._time = when
             while self._offset < end:
-                with open(self._path, "rb") as file:
+                with open(self.path, "rb") as file:
                     file.seek(self._offset)
                     data = file.read(min(end - self._offset, _READ_BYTES))
                 if not data:
@@ -89,21 +98,26 @@ class LogCursor:
                 yield entry
                 self._entries_read += 1  # only now, so that a reader that was interrupted skips nothing
         if complete:  # a driver that died may have written bytes and not their entry
-            info = self._path.stat()
+            info = self.path.stat()
             yield info.st_size, self._time or info.st_mtime
 
     def _next_entries(self) -> list[tuple[int, float]]:
-        with contextlib.suppress(FileNotFoundError), open(_index(self._path), "rb") as file:
+        with contextlib.suppress(FileNotFoundError), open(self._index, "rb", buffering=0) as file:
             file.seek(self._entries_read * _INDEX_ENTRY.size)
             data = file.read(512 * _INDEX_ENTRY.size)
             return list(_INDEX_ENTRY.iter_unpack(data[: len(data) - len(data) % _INDEX_ENTRY.size]))
         return []
 
 
-def _path(root: Path, source: Source) -> Path:
+def _named(pattern: re.Pattern[str], folder: Path) -> list[re.Match[str]]:
+    try:
+        return list(filter(None, map(pattern.fullmatch, os.listdir(folder))))
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+
+
+def _paths(root: Path, source: Source) -> tuple[Path, Path]:
+    """Of the bytes, and of their index."""
     role = "scheduler" if source.rank == SCHEDULER else f"rank-{source.rank}"
-    return root / f"attempt-{source.attempt}" / f"{role}.{source.stream}"
-
-
-def _index(path: Path) -> Path:
-    return path.with_name(f"{path.name}.index")
+    name = f"attempt-{source.attempt}/{role}.{source.stream}"
+    return root / name, root / f"{name}.index"

@@ -48,9 +48,11 @@ class LogReader:
         for source in found:
             if source in self._selection and source not in self._cursors:
                 self._cursors[source] = LogCursor(self._run.logs, source)
-        for attempt in sorted({source.attempt for source in self._cursors}):
+        by_attempt: dict[int, list[LogCursor]] = {}
+        for source, cursor in self._cursors.items():
+            by_attempt.setdefault(source.attempt, []).append(cursor)
+        for attempt, cursors in sorted(by_attempt.items()):
             complete = to_the_end or attempt < found[-1].attempt
-            cursors = [cursor for source, cursor in self._cursors.items() if source.attempt == attempt]
             yield from heapq.merge(
                 *(_blocks(c, complete, not last_lines_last) for c in cursors), key=lambda b: b.time
             )
@@ -77,10 +79,11 @@ class LineFilter:
     def lines(self, block: Block) -> list[str]:
         lines = displayed_lines(block.data)
         if self._least:
-            lines = [line for line in lines if self._level(block.source, line) >= self._least]
+            lines = [line for line in lines if self.level(block.source, line) >= self._least]
         return list(filter(self._pattern.search, lines)) if self._pattern else lines
 
-    def _level(self, source: Source, line: str) -> int:
+    def level(self, source: Source, line: str) -> int:
+        """Its place in `LEVELS`. Give it a stream's lines in their order."""
         if line.startswith("Traceback (most recent call last)"):
             level = 3
         elif line.startswith((" ", "\t")):
