@@ -64,6 +64,13 @@ def run_python(folder, program):
     return asyncio.run(asyncio.wait_for(run(), 60))
 
 
+def test_a_metric_past_the_limits_is_dropped_with_a_note(tmp_path):
+    program = "import ranklaunch_worker as job; job.report(1, loss=2, **{'x' * 251: 3})"
+    events, _ = run_python(tmp_path, program)
+    assert [point[2] for event in of_kind(events, "metrics") for point in event["points"]] == [{"loss": 2}]
+    assert "250 characters" in of_kind(events, "note")[0]["text"]
+
+
 def of_kind(events, kind):
     return [event for event in events if event["kind"] == kind]
 

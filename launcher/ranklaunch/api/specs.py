@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ranklaunch.errors import InputError
+from ranklaunch.spec.limits import MAX_SPEC_BYTES
 from ranklaunch.text import read_text
 
 
@@ -30,7 +31,7 @@ class Spec:
         """From a YAML file. Relative paths begin in its folder."""
         spec, file = cls.__new__(cls), Path(path_text(path)).absolute()
         spec._is_built = False
-        spec._check(file, read_text(file), [])
+        spec._check(file, read_text(file, MAX_SPEC_BYTES), [])
         return spec
 
     def override(self, changes: Mapping[str, Any]) -> Spec:

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import click
 
+from ranklaunch.cli import completion
 from ranklaunch.cli.options import remark
 from ranklaunch.errors import InputError
 from ranklaunch.submit.handles import SubmittedRun, open_run
 
 
 @click.command("pull")
-@click.argument("reference", metavar="RUN")
+@click.argument("reference", metavar="RUN", shell_complete=completion.runs)
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def command(reference: str, folder: Path) -> None:
     """Copy a submitted or mirrored run's folder into DIR, which must be new or empty."""

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import click
 
+from ranklaunch.cli import completion
 from ranklaunch.submit.handles import open_run
 from ranklaunch.views import report
 
 
 @click.command("report")
-@click.argument("references", metavar="[RUN]...", nargs=-1)
+@click.argument("references", metavar="[RUN]...", nargs=-1, shell_complete=completion.runs)
 @click.option(
     "-o",
     "--output",

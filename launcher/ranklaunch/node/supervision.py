@@ -100,7 +100,7 @@ class Supervision:
         offering = asyncio.ensure_future(self._offer_checkpoints())
         watching = asyncio.ensure_future(self._watch_files())
         try:
-            with self._messages:
+            with self._messages, contextlib.closing(self._lines):
                 await self._follow_process()
             await watching
             self._offers.put_nowait(None)
@@ -161,6 +161,8 @@ class Supervision:
             self._note_step(step, now)
 
     def _emit_printed(self, until: float) -> None:
+        for text in self._lines.take_notices():
+            self._emit("note", text=text)
         points = []
         while self._printed and self._printed[0][0] <= until:
             when, step, values = self._printed.popleft()
@@ -189,6 +191,7 @@ class Supervision:
         if kind == "wakeable":
             self._waking[pid] = asyncio.ensure_future(waking.wake_from_long_sleeps(pid))
         elif kind == "metrics":
+            message["values"] = self._lines.names.admit(message["values"])
             self._reported_names.update(message["values"])
             self._lines.follow(message["step"])
             self._note_step(message["step"], message["time"])
