@@ -1,6 +1,7 @@
 """What ranks really receive on a real Ray with made-up cards."""
 
 import json
+import os
 
 import pytest
 
@@ -68,6 +69,7 @@ def test_cpu_ranks_get_the_users_environment_without_stale_cluster_variables(pro
     project.launch(spec, env=stale | {"HOME": str(project.folder)})
     for rank, one in enumerate(received(project, 3)):
         assert not set(stale) & set(one["env"])
+        assert one["nice"] == os.nice(0)
         assert [one["env"][name] for name in ("RANK_ID", "ANSWER", "HOME")] == [
             str(rank),
             "no",

@@ -20,22 +20,23 @@ from ranklaunch.spec.model import JobSpec
 class Machine:
     """One node with its standby, as the driver would plan it."""
 
-    def __init__(self, folder, files, run="python train.py", device="cpu", **fields):
+    def __init__(self, folder, files, run="python train.py", device="cpu", cpus=((), ()), **fields):
         self.work, self.scratch = folder / "work", folder / ("deep" * 30)
         for name, text in files.items():
             (self.work / name).parent.mkdir(parents=True, exist_ok=True)
             (self.work / name).write_text(text)
         unpack_code(self.scratch)
         self.spec = JobSpec(run=run, workdir=str(self.work), **fields)
-        env, python = {"PATH": os.defpath, "LANG": "C.UTF-8"}, sys.executable
+        env, python = {"PATH": os.defpath}, sys.executable
         node = Node(
             "h", "::1", 2, [0], env, python, os.path.dirname(python), str(self.work), str(self.scratch)
         )
         self.port = 9
         self.plan = bind(self.spec, "cpu", [node])
-        self.order = standby_order(self.spec, "cpu", node, [])
+        self.order = standby_order(self.spec, "cpu", node, [], [])
         if device != "cpu":
-            self.order["spares"] = standby_order(self.spec, device, node, [])["spares"]
+            self.order["spares"] = standby_order(self.spec, device, node, [], cpus)["spares"]
+        self.cpus = cpus
         self.standby = standby.Standby(self.scratch)
         self.address = self.order and self.standby.ensure(self.order)["address"]
         self.owned = self.order and psutil.Process(self.standby._process.pid)
@@ -45,7 +46,13 @@ class Machine:
             self.spec, self.plan, self.plan.ranks[rank], environment.Attempt(1, [self.port])
         )
         order = {"attempt": 1, "rank": rank, "argv": launch.argv, "env": launch.env, "cwd": str(self.work)}
-        order |= {"cpus": (), "secrets": {}, "patterns": [], "common_lines": False, "epochs": (None, 0)}
+        order |= {
+            "cpus": self.cpus[rank],
+            "secrets": {},
+            "patterns": [],
+            "common_lines": False,
+            "epochs": (None, 0),
+        }
         order["standby"] = warm and self.address
         self.events, self.logs = Spool(self.scratch / "events"), Spool(self.scratch / "logs")
         return Supervision(order, self.events, self.logs, warm=await standby.warm_start(order))

@@ -3,13 +3,14 @@
 import asyncio
 import json
 import os
+import shutil
 
 import psutil
 import pytest
 from one_node import Machine
 
 from harness import is_alive, wait_until
-from ranklaunch.node import programs
+from ranklaunch.node import programs, standby
 from ranklaunch.plan.binding import Node
 from ranklaunch.plan.warm_start import standby_order
 from ranklaunch.spec.model import JobSpec
@@ -102,9 +103,44 @@ def test_with_cards_each_rank_has_imported_for_itself_before_it_is_asked(machine
     ahead = wait_until(
         lambda: len(found := list(node.work.glob("imported-*"))) == 3 and found, "all imported"
     )
-    pids = [node.run()[1].split() for _ in range(4)]
+    pids = [node.run(rank)[1].split() for rank in (1, 0, 1)]
     assert all(importer == own for importer, own in pids)
-    assert {own for _, own in pids[:3]} == {file.name.partition("-")[2] for file in ahead}
+    assert {own for _, own in pids[:2]} < {file.name.partition("-")[2] for file in ahead}
+
+
+def test_a_bound_rank_has_imported_on_its_own_cpus(machine):
+    first, *_, last = sorted(os.sched_getaffinity(0)) * 2
+    script = {"train.py": SHOW_IMPORTER + "\nprint(*mindspore.CPUS)"}
+    node = machine(
+        script, STAND_IN + "CPUS = os.sched_getaffinity(0)", device="ascend", cpus=[[first], [last]]
+    )
+    assert [int(node.run(rank)[1].split()[-1]) for rank in (1, 0)] == [last, first]
+
+
+def test_a_rank_inherits_from_its_supervisor_and_not_from_the_standbys_owner(machine, monkeypatch):
+    script = "import mindspore, os\nprint(os.umask(0), open('/proc/self/oom_score_adj').read())"
+    node = machine({"train.py": script})
+    inherited = standby._inheritance(()) | {"umask": 0o27, "oom_score": "1000"}
+    monkeypatch.setattr(standby, "_inheritance", lambda cpus: inherited)
+    assert node.run()[1].split() == [str(0o27), "1000"]
+
+
+def test_a_module_that_the_standby_would_hide_is_still_the_users(machine):
+    node = machine({"train.py": "import mindspore, resource", "resource/__init__.py": "print('mine')"})
+    _, printed, _, said = node.run()
+    assert printed == "mine\n"
+    assert "resource/__init__.py has the name of a module" in said
+
+
+def test_a_wrapper_in_the_place_of_python_runs_for_each_rank(machine):
+    node = machine({"train.py": SHOW_IMPORTER, "wrapper": "#!/bin/sh"})
+    assert "is a script" in node.standby.ensure(node.order | {"interpreter": node.work / "wrapper"})["plain"]
+
+
+def test_a_request_too_large_to_wait_in_the_socket_starts_plainly(machine):
+    hanging = STAND_IN + "'RANK_ID' in os.environ or time.sleep(999)"
+    node = machine({"train.py": SHOW_IMPORTER}, hanging, env={f"V{n}": "x" * 100_000 for n in range(6)})
+    assert node.run()[0]["code"] == 0
 
 
 @pytest.mark.parametrize("ending", ["sys.exit(3)", "raise SystemExit(3)", "os._exit(3)"])
@@ -144,19 +180,23 @@ def test_a_standby_that_was_killed_is_passed_over_and_then_replaced(machine):
 
 
 @pytest.mark.parametrize("device", ["cpu", "ascend"])
-def test_an_import_that_hangs_delays_no_kill_and_ends_with_its_owner(machine, device):
+def test_an_import_that_hangs_delays_no_stop_and_ends_with_its_owner(machine, device):
     hanging = STAND_IN + "open(f'hangs-{os.getpid()}', 'w').close(); time.sleep(999)"
     node = machine({"train.py": SHOW_IMPORTER}, stand_in=hanging, device=device)
     count = 1 if device == "cpu" else 3
     marks = wait_until(lambda: len(found := list(node.work.glob("hangs-*"))) == count and found, "they hang")
     importers = [psutil.Process(int(mark.name.partition("-")[2])) for mark in marks]
 
-    async def start_and_kill():
+    async def start_and(how):
         running = await node.start()
-        await running.kill()
-        return running.process.ending
+        await getattr(running, how)()
+        await running.finished
+        shutil.rmtree(running.channel.folder)
+        ending = (await node.events.take(0.01))[-1]
+        return ending["code"], ending["killed"], ending["awaited_standby"]
 
-    assert asyncio.run(start_and_kill())["killed"]
+    assert asyncio.run(start_and("kill")) == (-9, True, True)
+    assert asyncio.run(start_and("terminate")) == (-15, False, True)
     os.close(node.standby._lifeline)  # all that an owner's SIGKILL does
     node.standby._lifeline = None
     wait_until(lambda: not any(map(is_alive, [node.owned, *importers])), "they ended")
@@ -240,5 +280,5 @@ def test_a_users_recipe_is_examined_too(tmp_path):
 )
 def test_which_commands_may_start_warm(fields, arguments):
     node = Node("h", "::1", 2, [0], {}, "/env/bin/python", "/env/bin", "/work", "/scratch")
-    order = standby_order(JobSpec(**fields), "cpu", node, [])
+    order = standby_order(JobSpec(**fields), "cpu", node, [], [])
     assert (order and order["arguments"]) == arguments

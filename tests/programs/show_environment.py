@@ -11,6 +11,7 @@ seen = {
     "env": dict(os.environ),
     "argv": sys.argv[1:],
     "table": table and json.loads(Path(table).read_text()),
+    "nice": os.nice(0),
     "host": os.uname().nodename,
     "files": sorted(str(path) for path in Path().rglob("*") if path.is_file()),
 }

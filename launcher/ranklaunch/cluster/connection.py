@@ -55,6 +55,10 @@ class Cluster:
     def is_open(self) -> bool:
         return self._ray is not None
 
+    @property
+    def may_place_ranks_here(self) -> bool:
+        return self._private is None or self._private.head_takes_ranks
+
     async def open(self) -> None:
         os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"  # it would print a stack for our SIGTERM
         os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # under `uv run` it would upload the current folder

@@ -35,7 +35,7 @@ class PrivateRay:
             self._others = [
                 Host(name, srun_command(name, pythons), at) for name, at in srun_addresses.items()
             ]
-        self._head_takes_ranks = len(self._others) < len(hosts) or not hosts
+        self.head_takes_ranks = len(self._others) < len(hosts) or not hosts
         self._names = list(hosts)
         self._revivals: dict[Host, asyncio.Future[None]] = {}
         self._head_address = ""
@@ -46,6 +46,7 @@ class PrivateRay:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1" if self._others else "0",  # 0 keeps it on loopback
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "",  # else a dashboard tells Ray's server that it sends none
+            "RAY_worker_niceness": "0",  # by default 15, which the ranks would inherit
             # These would go to a dashboard that we do not start.
             "RAY_enable_metrics_collection": "0",
             "RAY_task_events_report_interval_ms": "0",
@@ -68,7 +69,7 @@ class PrivateRay:
             (own for own in routes if not ipaddress.ip_address(own).is_loopback), "127.0.0.1"
         )
         self._head_address = await self._head.start(
-            self._order(self.own_address, self._head_takes_ranks, None)
+            self._order(self.own_address, self.head_takes_ranks, None)
         )
         await _all_or_every_error(self._join(host) for host in self._others)
         return self._head_address

@@ -1,8 +1,8 @@
 """Starts one node of a private Ray, without the parts that no job of ours uses.
 
 `ray start` also brings up a dashboard, a client server and two agents, and waits for them: half of its
-time. It has no switch for them, so this script uses Ray's own Node class, which is why Ray is pinned to
-one minor version.
+time. It has no switch for them, so this script uses Ray's own Node class, which is why Ray's versions are
+pinned so narrowly.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import os
 import sys
 from typing import Any
 
-from ray import _raylet
+import ray._raylet as _raylet
 from ray._private import services
 from ray._private.node import Node
 from ray._private.parameter import RayParams

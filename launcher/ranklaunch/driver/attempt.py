@@ -179,6 +179,8 @@ class Attempt:
 
     def _on_ending(self, member: Member, report: dict[str, Any]) -> None:
         rank, failure = report["rank"], None
+        if report["awaited_standby"]:
+            self._site.standbys.give_up()
         if report["code"] and not report["killed"]:
             report = report | {"time": self._own_time(member, report["time"])}
             failure = diagnose(
@@ -204,7 +206,7 @@ class Attempt:
             plan = site.plan
             if len(plan.ranks) < site.wanted_ranks:
                 self._recorder.warn(_fewer_ranks(len(plan.nodes), len(plan.ranks), site.wanted_ranks))
-            standbys = await site.standbys.ensure(site.device, site.nodes, plan.nodes)
+            standbys = await site.standbys.ensure(plan, site.nodes)
             ports = await site.claim_ports(environment.port_count(spec, plan), environment.MEETING_PORTS)
             hccl_count = environment.HCCL_PORT_COUNT if plan.device == "ascend" else 0
             hccl_ports = await site.claim_ports(hccl_count, environment.HCCL_PORTS)

@@ -71,11 +71,12 @@ class Site:
             pods = [next(iter(node.cards.values()))["super_pod_id"] for node in prepared]
             order = sorted(range(len(pods)), key=lambda index: pods.index(pods[index]))
             self.nodes, prepared = [self.nodes[i] for i in order], [prepared[i] for i in order]
+        self.plan = binding.bind(self._spec, self.device, prepared, self.table)
         if stages_inputs:
-            await self.standbys.ensure(self.device, self.nodes, prepared)  # they import meanwhile
+            await self.standbys.ensure(self.plan, self.nodes)  # they import meanwhile
             staged = await self._inputs.stage([node.leader for node in self.nodes], prepared)
             prepared = [replace(node, inputs=paths) for node, paths in zip(prepared, staged, strict=True)]
-        self.plan = binding.bind(self._spec, self.device, prepared, self.table)
+            self.plan = replace(self.plan, nodes=prepared)
         for warning in self.plan.warnings:
             self._listener.warn(warning)
         if self.plan.table:
@@ -112,6 +113,7 @@ class Site:
             zip(members, await every(member.call("describe") for member in members), strict=True)
         )
         await every(map(self._compare_clock, self.nodes))
+        self.standbys.check_guess([self.facts[node.leader] for node in self.nodes if node.is_local])
 
     async def prepare(self, nodes: list[GangNode]) -> list[Node]:
         with tempfile.TemporaryFile(buffering=0) as archive:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import glob
+import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -17,9 +18,9 @@ from ranklaunch.cluster.connection import Cluster
 from ranklaunch.errors import LaunchError
 from ranklaunch.node import preparation
 from ranklaunch.node.scratch import Scratch
-from ranklaunch.node.standby import Standby
+from ranklaunch.node.standby import Standby, confinement
 from ranklaunch.plan import environment
-from ranklaunch.plan.binding import Node
+from ranklaunch.plan.binding import Node, Plan
 from ranklaunch.plan.cards import MASK_VARIABLE
 from ranklaunch.plan.warm_start import standby_order
 from ranklaunch.spec.model import Device, JobSpec
@@ -35,10 +36,11 @@ class Standbys:
         self._spec, self._tell = spec, tell
         self._guess: tuple[dict[str, Any], Standby] | None = None
         self._cleanup = contextlib.ExitStack()
+        self._has_given_up = False
         self._told = {""}
 
     def start_early(self, cluster: Cluster) -> None:
-        if self._spec.setup:  # what it leaves cannot be guessed
+        if self._spec.setup or not cluster.may_place_ranks_here:  # what `setup` leaves cannot be guessed
             return
         with contextlib.suppress(OSError, LaunchError):  # the real start will say what is wrong
             scratch = self._cleanup.enter_context(contextlib.closing(Scratch()))
@@ -48,16 +50,30 @@ class Standbys:
                 standby.ensure(order)
                 self._guess = order, standby
 
-    async def ensure(
-        self, device: Device, gang: Sequence[GangNode], nodes: Sequence[Node]
-    ) -> list[str | None]:
+    def check_guess(self, own_node: Sequence[dict[str, Any]]) -> None:
+        """Given what this machine's actor says of itself, if it has one."""
+        if [facts["confinement"] for facts in own_node] != [confinement()]:
+            self._drop_guess()
+
+    async def ensure(self, plan: Plan, gang: Sequence[GangNode]) -> list[str | None]:
         """Each node's standby, started unless it runs already; None where the ranks start plainly."""
-        orders = [standby_order(self._spec, device, node, node.cards) for node in nodes]
+        if self._has_given_up:
+            self._drop_guess()
+            await every(node.leader.call("close_standby") for node in gang)
+            return [None] * len(gang)
+        by_node = itertools.groupby(plan.ranks, key=lambda rank: rank.node)
+        orders = [
+            standby_order(self._spec, plan.device, node, node.cards, [rank.cpus for rank in ranks])
+            for node, (_, ranks) in zip(plan.nodes, by_node, strict=True)
+        ]
         own = next((order for node, order in zip(gang, orders, strict=True) if node.is_local), None)
         if self._guess and self._guess[0] != own:
-            self._guess[1].close()
-            self._guess = None
+            self._drop_guess()
         return await every(map(self._ensure_on, gang, orders))
+
+    def give_up(self) -> None:
+        """An attempt ended while a rank still waited for the import, which may never end."""
+        self._has_given_up = True
 
     def note_plain(self, reason: str) -> None:
         if reason not in self._told:
@@ -66,6 +82,11 @@ class Standbys:
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def _drop_guess(self) -> None:
+        if self._guess:
+            self._guess[1].close()
+            self._guess = None
 
     async def _ensure_on(self, node: GangNode, order: dict[str, Any] | None) -> str | None:
         if order is None:
@@ -82,6 +103,9 @@ class Standbys:
         device: Device = "cpu" if spec.resources.device == "auto" else spec.resources.device
         if spec.resources.device == "auto":
             device = next((kind for kind in _CARD_FILES if glob.glob(_CARD_FILES[kind])), device)
+        is_bound = device == "ascend" and spec.ascend.bind_cpus  # to CPUs that only the cards' survey tells
+        if is_bound or (device != "cpu" and cluster.target.address):  # too many imports to risk
+            return None
         env = environment.scrubbed(cluster.users_environment) | spec.env
         path = env.get("PATH", "")
         python = preparation.choose_python(spec.python, path, path, sys.executable)
@@ -99,4 +123,4 @@ class Standbys:
         )
         mask = "" if device == "cpu" else env.get(MASK_VARIABLE[device], "")
         cards = spec.resources.devices or (mask.split(",") if mask else range(ranks))[:ranks]
-        return standby_order(spec, device, node, map(str, cards))
+        return standby_order(spec, device, node, map(str, cards), [()] * ranks)

@@ -34,7 +34,7 @@ class GuardedProcess:
         self.gone = False  # and all that it started, too
         self.why_plain = ""  # if the standby turned it down
         self._request = {"argv": list(argv), "env": dict(env), "cwd": cwd, "cpus": list(cpus)}
-        self._is_killed = False
+        self._cut_short: dict[str, Any] | None = None  # its ending, should the guard tell none
         self._start(warm)
 
     def _start(self, warm: standby.WarmStart | None) -> None:
@@ -53,7 +53,7 @@ class GuardedProcess:
         with theirs:
             if warm:
                 with contextlib.suppress(OSError):  # then the socket closes unused, as after any refusal
-                    standby.hand_over(warm.address, [theirs.fileno(), *write_ends])
+                    standby.hand_over(warm, [theirs.fileno(), *write_ends])
             else:
                 self._starter = subprocess.Popen(
                     guard.COMMAND, stdin=theirs.fileno(), stdout=write_ends[0], stderr=write_ends[1]
@@ -61,8 +61,11 @@ class GuardedProcess:
         for write_end in write_ends:
             os.close(write_end)
         request = self._request | (warm.request if warm else {})
-        with contextlib.suppress(ConnectionError):
+        self._socket.setblocking(not warm)  # a standby reads only after its import
+        try:
             self._socket.sendall(json.dumps(request).encode() + b"\n")
+        except (BlockingIOError, ConnectionError):
+            self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.setblocking(False)
 
     async def wait_for_news(self, seconds: float) -> None:
@@ -102,6 +105,9 @@ class GuardedProcess:
 
     def terminate(self, trainer: int | None) -> None:
         """Where the script behind a shell is known, a `tee` that it prints through is spared."""
+        if self.awaits_standby:
+            self.kill()
+            self._cut_short = {"code": -signal.SIGTERM, "killed": False}
         with contextlib.suppress(OSError):
             self._socket.send(b"stopping")
         if trainer in (None, self.pid):
@@ -112,13 +118,13 @@ class GuardedProcess:
                     os.kill(pid, signal.SIGTERM)
 
     def kill(self) -> None:
-        self._is_killed = True
+        self._cut_short = {"code": -signal.SIGKILL, "killed": True}
         with contextlib.suppress(OSError):
             # A standby may take long to come to it. Its guard will then see the hang-up first.
-            self._socket.shutdown(socket.SHUT_RDWR if self._awaits_standby else socket.SHUT_WR)
+            self._socket.shutdown(socket.SHUT_RDWR if self.awaits_standby else socket.SHUT_WR)
 
     @property
-    def _awaits_standby(self) -> bool:
+    def awaits_standby(self) -> bool:
         return self._starter is None and self.pid is None
 
     def _read_guard(self) -> None:
@@ -139,7 +145,7 @@ class GuardedProcess:
                     self.left_behind = report["left"]
                 else:
                     self.ending = report
-            if not data and self._awaits_standby and not self._is_killed:
+            if not data and self.awaits_standby and not self._cut_short:
                 self._start_plainly()
             elif not data:
                 self._guard_left()
@@ -152,7 +158,8 @@ class GuardedProcess:
 
     def _guard_left(self) -> None:
         self._signal_group(signal.SIGKILL)  # only if the guard itself was killed
-        self.ending = self.ending or {"code": -signal.SIGKILL, "time": time.time(), "killed": self._is_killed}
+        presumed = self._cut_short or {"code": -signal.SIGKILL, "killed": False}
+        self.ending = self.ending or {"time": time.time(), **presumed}
         self.gone = True
         self._socket.close()
         if self._starter:

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import json
 import os
+import re
 import resource
 import socket
 import subprocess
@@ -34,6 +35,9 @@ class Standby:
     def ensure(self, order: dict[str, Any]) -> dict[str, str]:
         """The `address` of a standby for that order; or, under `plain`, why there is none."""
         try:
+            with open(order["interpreter"], "rb") as file:
+                if file.read(2) == b"#!":
+                    raise programs.Unfit(f"{order['interpreter']} is a script, which must run for each rank")
             program = programs.examine(order["arguments"], order["cwd"], order["env"], self._folder / "lib")
             if self._started_for != (order, program) or not self._process or self._process.poll() is not None:
                 self.close()
@@ -62,6 +66,9 @@ class Standby:
             listener.listen(socket.SOMAXCONN)
             setting = asdict(program) | {name: order[name] for name in ("spares", "refills")}
             setting |= {"lifeline": lifeline, "listener": listener.fileno(), "guard": guard.COMMAND}
+            setting["guards_linking"] = {
+                name: os.environ[name] for name in os.environ if name.startswith("LD_")
+            }
             self._process = subprocess.Popen(
                 [order["python"], "-c", _PROGRAM, json.dumps(setting), _ROOM],
                 env=order["env"] | {"PYTHONPATH": ":".join(paths), protocol.ROOM_VARIABLE: _ROOM},
@@ -78,6 +85,7 @@ class Standby:
 @dataclass(frozen=True)
 class WarmStart:
     address: str
+    slot: int  # which spare: the local rank, or -1 for the scheduler
     request: dict[str, Any]  # what a spare needs beyond a guard's request
 
 
@@ -95,17 +103,35 @@ async def warm_start(order: dict[str, Any]) -> WarmStart | None:
             return None
         argv = [os.fsdecode(word) for word in done.stdout.split(b"\0")[:-1]]
         env = env | {"PWD": order["cwd"]}
-    request = {"argv": argv, "env": env}
-    # Ray raises this limit, and a plain rank inherits that.
-    return WarmStart(order["standby"], request | {"open_files": resource.getrlimit(resource.RLIMIT_NOFILE)})
+    slot = int(env["LOCAL_RANK"]) if order["rank"] >= 0 else -1
+    return WarmStart(order["standby"], slot, {"argv": argv, "env": env, **_inheritance(order["cpus"])})
 
 
-def hand_over(address: str, descriptors: Sequence[int]) -> None:
+def _inheritance(cpus: Sequence[int]) -> dict[str, Any]:
+    """What a plain rank has from its actor. Ray's score makes the kernel kill the rank first."""
+    umask = re.findall(r"Umask:\s*(\d+)", Path("/proc/self/status").read_text())
+    return {
+        "cpus": list(cpus or os.sched_getaffinity(0)),
+        "open_files": resource.getrlimit(resource.RLIMIT_NOFILE),
+        "oom_score": Path("/proc/self/oom_score_adj").read_text(),
+        "umask": int(umask[0], 8) if umask else None,
+    }
+
+
+def confinement() -> list[Any]:
+    """What a process cannot pass to another. A standby may serve only supervisors with the same."""
+    with contextlib.suppress(OSError):
+        spaces = [os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "net", "pid")]
+        return [os.getuid(), sorted(os.getgroups()), Path("/proc/self/cgroup").read_text(), *spaces]
+    return [os.getuid()]
+
+
+def hand_over(warm: WarmStart, descriptors: Sequence[int]) -> None:
     """A guard's socket, standard output and standard error. This does not wait for the import."""
-    with socket.socket(socket.AF_UNIX) as connection, _short(Path(address)) as short:
+    with socket.socket(socket.AF_UNIX) as connection, _short(Path(warm.address)) as short:
         connection.setblocking(False)
         connection.connect(short)
-        socket.send_fds(connection, [b"."], descriptors)
+        socket.send_fds(connection, [b"%d" % warm.slot], descriptors)
 
 
 @contextlib.contextmanager

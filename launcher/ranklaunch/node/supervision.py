@@ -22,6 +22,7 @@ from ranklaunch.node.standby import WarmStart
 from ranklaunch.node.watch import CheckpointWatch
 from ranklaunch_worker import checkpoints, protocol
 
+_MESSAGE_SECONDS = 0.2  # between looks at a silent rank's messages; each look takes CPU from training
 _LAST_LINES = 60
 _KILL_SECONDS = 120  # a card's driver can take a minute to let go
 _SHUTDOWN_SECONDS = 600
@@ -78,7 +79,7 @@ class Supervision:
                     asyncio.get_running_loop().call_later(_SHUTDOWN_SECONDS, _kill, psutil.Process(pid))
 
     async def terminate(self) -> None:
-        while self.process.pid is None and not self.process.gone:
+        while self.process.pid is None and not (self.process.gone or self.process.awaits_standby):
             await asyncio.sleep(0.01)
         self.process.terminate(self.pid)
 
@@ -114,7 +115,7 @@ class Supervision:
     async def _follow_process(self) -> None:
         announced_pid = None
         while not self.process.gone:
-            await self.process.wait_for_news(0.05)
+            await self.process.wait_for_news(_MESSAGE_SECONDS)
             if self.process.pid is not None:  # messages are told apart by it
                 self._read_messages()
             # After the messages, so that a failure's report has every line printed before it.
@@ -144,6 +145,7 @@ class Supervision:
             "code": code,
             "time": error.get("time", time),
             "killed": killed,
+            "awaited_standby": self.process.awaits_standby,
             "oom": memory.oom_kills() > self._oom_kills,
             "error": error,
             "last_lines": list(self._last_lines),

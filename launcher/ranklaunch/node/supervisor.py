@@ -46,6 +46,7 @@ class Supervisor:
             "pid": os.getpid(),
             "scratch": str(self._scratch),
             "cpus": sorted(os.sched_getaffinity(0)),
+            "confinement": standby.confinement(),
             "environment": preparation.inherited_environment(),
         }
 
@@ -88,6 +89,9 @@ class Supervisor:
 
     async def ensure_standby(self, order: dict[str, Any]) -> dict[str, str]:
         return await asyncio.to_thread(self._standby.ensure, order)
+
+    async def close_standby(self) -> None:
+        await asyncio.to_thread(self._standby.close)
 
     async def run(
         self, argv: list[str], env: dict[str, str], cwd: str, seconds: float

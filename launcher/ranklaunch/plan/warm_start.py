@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ranklaunch.node.programs import TRAINER
@@ -18,8 +18,13 @@ _LITERAL = re.compile(r"[\w./+@%:,=][\w./+@%:,=-]*")
 _PERSONAL = ("BASH_ENV", "PYTHONSAFEPATH", "GLOG_log_dir", "MS_PROFILER_OPTIONS", "MS_ENABLE_TFT")
 
 
-def standby_order(spec: JobSpec, device: Device, node: Node, cards: Iterable[str]) -> dict[str, Any] | None:
-    """The same for all of a node's ranks, in every attempt. None if they start plainly."""
+def standby_order(
+    spec: JobSpec, device: Device, node: Node, cards: Iterable[str], cpus: Iterable[Sequence[int]]
+) -> dict[str, Any] | None:
+    """The same for all of a node's ranks, in every attempt. None if they start plainly.
+
+    `cpus` are those that each rank is bound to.
+    """
     if not spec.warm_start or spec.framework != "mindspore":
         return None
     if spec.cwd == "per_rank":  # MindSpore fixes its default checkpoint folder as it is imported
@@ -36,7 +41,8 @@ def standby_order(spec: JobSpec, device: Device, node: Node, cards: Iterable[str
         "arguments": arguments,
         "env": env,
         "cwd": node.workdir,
-        "spares": 0 if device == "cpu" else node.ranks + 1,  # one is for the scheduler
+        "interpreter": node.python,
+        "spares": [] if device == "cpu" else [*map(list, cpus), []],  # the last is for the scheduler
         "refills": bool(spec.retry.max or spec.retry.node_losses),
     }
 

@@ -34,9 +34,11 @@ def serve() -> Any:
     spare = Spare(setting)
     if not setting["spares"]:
         spare.load(to_fork=True)
-    link = _keep_pairs(setting)
-    spare_link = _become_guard_of_a_spare(link, setting["guard"])
+    link, slot = _keep_pairs(setting)
+    spare_link = _become_guard_of_a_spare(link, setting)
     if setting["spares"]:
+        if cpus := setting["spares"][slot]:  # first, since libraries size their thread pools as they load
+            kernel.bind_to(cpus)
         spare.load(to_fork=False)
     return spare.become_rank(spare_link)
 
@@ -58,28 +60,37 @@ def _die_with_owner(lifeline: int) -> None:
         os._exit(0)
 
 
-def _keep_pairs(setting: dict[str, Any]) -> socket.socket:
-    """Passes each connection to a pair. Returns only in a new pair, with its link to this process."""
+def _keep_pairs(setting: dict[str, Any]) -> tuple[socket.socket, int]:
+    """Passes each caller to the pair of its slot. Returns only in a new pair: its link to us and its slot."""
     listener = socket.socket(fileno=setting["listener"])
-    waiting: list[socket.socket] = []
-    wanted = setting["spares"]
+    slots = list(range(-1, len(setting["spares"]) - 1)) if setting["spares"] else []
+    waiting: dict[int, socket.socket] = {}
+    wanted = slots
+    descriptors: list[int] = []
     while True:
-        has_caller = select.select([listener], [], [], 0 if len(waiting) < wanted else _REFILL_SECONDS)[0]
-        if len(waiting) < max(wanted, bool(has_caller)):
-            ours, theirs = socket.socketpair()
+        for slot in set(wanted) - set(waiting):
+            waiting[slot], theirs = socket.socketpair()
             if _fork_detached():
-                for inherited in (listener, ours, *waiting):
+                for inherited in (listener, *waiting.values()):
                     inherited.close()
-                os.close(setting["lifeline"])
-                return theirs
+                _close([setting["lifeline"], *descriptors])
+                return theirs, slot
             theirs.close()
-            waiting.append(ours)
-        elif has_caller:
-            with listener.accept()[0] as caller, waiting.pop(0) as pair:
-                _pass_on(caller, pair)
-            wanted = 0
-        elif setting["refills"]:
-            wanted = setting["spares"]
+        if descriptors:
+            with waiting.pop(wanted[0]) as pair, contextlib.suppress(OSError):  # a pair that died
+                socket.send_fds(pair, [b"."], descriptors)
+            _close(descriptors)
+        if select.select([listener], [], [], _REFILL_SECONDS)[0]:
+            with listener.accept()[0] as caller:
+                number, descriptors, _, _ = socket.recv_fds(caller, 16, 3)
+            wanted = [int(number)] if descriptors else []
+        else:
+            wanted, descriptors = slots if setting["refills"] else [], []
+
+
+def _close(descriptors: list[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)
 
 
 def _fork_detached() -> bool:
@@ -93,15 +104,7 @@ def _fork_detached() -> bool:
     return True
 
 
-def _pass_on(source: socket.socket, target: socket.socket) -> None:
-    descriptors = socket.recv_fds(source, 1, 3)[1]
-    with contextlib.suppress(OSError):  # a pair that died
-        socket.send_fds(target, [b"."], descriptors)
-    for descriptor in descriptors:
-        os.close(descriptor)
-
-
-def _become_guard_of_a_spare(link: socket.socket, guard: list[str]) -> socket.socket:
+def _become_guard_of_a_spare(link: socket.socket, setting: dict[str, Any]) -> socket.socket:
     """Returns only in the spare, with its link to the guard."""
     kernel.adopt_orphans()  # lasts through the exec below
     ours, theirs = socket.socketpair()
@@ -122,7 +125,11 @@ def _become_guard_of_a_spare(link: socket.socket, guard: list[str]) -> socket.so
             hang_up.register(0, select.POLLRDHUP)
             hang_up.register(ours, select.POLLIN)
             if ours.fileno() in dict(hang_up.poll()) and ours.recv(1):
-                os.execv(guard[0], [*guard, str(spare)])
+                # It is the launcher's Python, which the ranks' libraries might break.
+                env = {name: os.environ[name] for name in os.environ if not name.startswith("LD_")}
+                os.execve(
+                    setting["guard"][0], [*setting["guard"], str(spare)], env | setting["guards_linking"]
+                )
         os.kill(spare, signal.SIGKILL)
         os.waitpid(spare, 0)
     finally:

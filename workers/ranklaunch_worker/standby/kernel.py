@@ -34,6 +34,12 @@ def bind_to(cpus: Sequence[int]) -> None:
             os.sched_setaffinity(thread, cpus)
 
 
+def first_environment() -> dict[str, str]:
+    with open("/proc/self/environ", "rb") as file:
+        entries = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0") if entry)
+    return {name: value for name, _, value in entries}
+
+
 def show_as(argv: Sequence[str], variables: Mapping[str, str]) -> None:
     """What `ps` shows. The command line is overwritten, and the variables take the room kept for them."""
     with open("/proc/self/stat", "rb") as stat:

@@ -23,7 +23,7 @@ _LIB = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 class Spare:
     def __init__(self, setting: dict[str, Any]) -> None:
         self._setting = setting
-        self._environment = dict(os.environ)  # before the import adds to it
+        self._environment = kernel.first_environment()  # what Python and the import add to it stays
         self._printed = {1: b"", 2: b""}
         self._obstacle = ""
         self._hook = hook.Hook()
@@ -32,6 +32,8 @@ class Spare:
         # MindSpore notes both as it is imported, and hashes that script for its compile cache.
         sys.argv[:] = [self._setting["entry"]]
         sys.path.insert(0, self._setting["search_first"])
+        if hidden := _hidden_module():
+            self._obstacle = f"{hidden} has the name of a module that the standby has imported"
         try:
             with self._output_kept():
                 for module in self._setting["modules"]:
@@ -48,18 +50,19 @@ class Spare:
         descriptors = socket.recv_fds(guard, 1, 3)[1]
         if not descriptors:
             os._exit(0)
-        with socket.socket(fileno=descriptors[0]) as supervisor, supervisor.makefile("rb") as lines:
+        with guard, socket.socket(fileno=descriptors[0]) as supervisor, supervisor.makefile("rb") as lines:
             request = json.loads(lines.readline())
             if self._obstacle:
                 supervisor.sendall(json.dumps({"plain": self._obstacle}).encode() + b"\n")
                 os._exit(0)
-        self._take_on(request)
-        os.setsid()
-        for number, descriptor in enumerate(descriptors[1:], start=1):
-            os.dup2(descriptor, number)
-            os.close(descriptor)
-        # Until here a failure has cost nothing: the supervisor falls back on a plain start.
-        with guard:
+            self._take_on(request)
+            self._inherit(request)
+            os.setsid()
+            for number, descriptor in enumerate(descriptors[1:], start=1):
+                os.dup2(descriptor, number)
+                os.close(descriptor)
+            # Until the supervisor has a pid, it meets any failure with a plain start.
+            supervisor.sendall(json.dumps({"pid": os.getpid()}).encode() + b"\n")
             guard.sendall(b".")
         for number, printed in self._printed.items():
             os.write(number, printed)
@@ -71,13 +74,10 @@ class Spare:
         for name in self._environment.keys() - env.keys():
             os.environ.pop(name, None)
         own = {name: value for name, value in env.items() if self._environment.get(name) != value}
-        os.environ.update(own)
-        sys.path[sys.path.index(_LIB)] = env["PYTHONPATH"].partition(":")[0]
+        lib = env["PYTHONPATH"].partition(":")[0]
+        os.environ.update(own | {"PYTHONPATH": os.environ["PYTHONPATH"].replace(_LIB, lib, 1)})
+        sys.path[sys.path.index(_LIB)] = lib
         os.chdir(request["cwd"])
-        with contextlib.suppress(ValueError):  # above our own hard limit
-            resource.setrlimit(resource.RLIMIT_NOFILE, request["open_files"])
-        if request["cpus"]:
-            kernel.bind_to(request["cpus"])
         sys.orig_argv = request["argv"]
         kernel.show_as(sys.orig_argv, own)
         session.channel = protocol.Channel(env[protocol.CHANNEL_VARIABLE])
@@ -86,6 +86,15 @@ class Spare:
         if "DEVICE_ID" in env:  # read at the import; MindSpore makes this same call under mpirun
             native = sys.modules["mindspore._c_expression"]
             native.MSContext.get_instance().set_param(native.ms_ctx_param.device_id, int(env["DEVICE_ID"]))
+
+    def _inherit(self, request: dict[str, Any]) -> None:
+        kernel.bind_to(request["cpus"])
+        if request["umask"] is not None:
+            os.umask(request["umask"])
+        with contextlib.suppress(ValueError):  # above our own hard limit
+            resource.setrlimit(resource.RLIMIT_NOFILE, request["open_files"])
+        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+            score.write(request["oom_score"])
 
     @contextlib.contextmanager
     def _output_kept(self) -> Iterator[None]:
@@ -108,6 +117,15 @@ def _site_customisation() -> str | None:
     folders = [folder for folder in sys.path[1:] if folder not in (_LIB, os.path.dirname(os.__file__))]
     for name in ("sitecustomize", "usercustomize"):
         if found := importlib.machinery.PathFinder.find_spec(name, folders):
+            return found.origin
+    return None
+
+
+def _hidden_module() -> str | None:
+    """A file of the user's that a fresh process could import, and this one no longer can."""
+    for name in sorted({name.partition(".")[0] for name in sys.modules} - {"__main__", "ranklaunch_worker"}):
+        found = importlib.machinery.PathFinder.find_spec(name, sys.path[:1])
+        if found and found.origin:
             return found.origin
     return None
 
