@@ -12,18 +12,24 @@ import os
 import sys
 from typing import Any
 
-import ray._raylet as _raylet
 from ray._private import services
 from ray._private.node import Node
 from ray._private.parameter import RayParams
+from ray._raylet import (
+    DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    METRICS_AGENT_PORT_NAME,
+    METRICS_EXPORT_PORT_NAME,
+    RUNTIME_ENV_AGENT_PORT_NAME,
+    persist_port,
+)
 
 _OBJECT_STORE_BYTES = 400 << 20  # only chunks in transit live there
 _AGENT_OPTIONS = ("--dashboard_agent_command", "--runtime_env_agent_command")
 _AGENT_PORTS = (
-    _raylet.METRICS_AGENT_PORT_NAME,
-    _raylet.METRICS_EXPORT_PORT_NAME,
-    _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
-    _raylet.RUNTIME_ENV_AGENT_PORT_NAME,
+    METRICS_AGENT_PORT_NAME,
+    METRICS_EXPORT_PORT_NAME,
+    DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    RUNTIME_ENV_AGENT_PORT_NAME,
 )
 _NOT_IN_USE = -1
 _IDLE = "sh -c cat"  # a raylet insists on agents; this one waits for its input to end with the raylet
@@ -36,7 +42,7 @@ class _LeanNode(Node):  # type: ignore[misc]
 
     def start_raylet(self, *args: Any, **options: Any) -> None:
         for name in _AGENT_PORTS:  # the raylet waits for its agents to name them
-            _raylet.persist_port(self._session_dir, self._node_id, name, _NOT_IN_USE)
+            persist_port(self._session_dir, self._node_id, name, _NOT_IN_USE)
         super().start_raylet(*args, **options)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from ranklaunch.cluster.connection import Cluster, Target
 from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Cause, Failure
-from ranklaunch.control.machine import Machine
+from ranklaunch.control.machine import Machine, State
 from ranklaunch.driver.attempt import Attempt
 from ranklaunch.driver.links import Listener
 from ranklaunch.driver.mirroring import Mirroring
@@ -25,6 +25,7 @@ from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.writer import RunWriter
 
 _TICK_SECONDS = 0.1
+_RUNNING_TICK_SECONDS = 0.4  # each tick takes CPU from training
 _STOPPED, _INTERRUPTED = 128 + signal.SIGTERM, 128 + signal.SIGINT
 
 
@@ -123,7 +124,9 @@ class Driver:
                     self._serve(request)
             self._recorder.flush()
             awake = time.monotonic()
-            await asyncio.sleep(_TICK_SECONDS)
+            await asyncio.sleep(
+                _RUNNING_TICK_SECONDS if self._machine.state is State.RUNNING else _TICK_SECONDS
+            )
 
     def _serve(self, request: str) -> None:
         async def take_stacks() -> None:

@@ -31,6 +31,7 @@ class Orders:
             "attempt": attempt.number,
             "secrets": recorder.secrets.markers,
             "epochs": recorder.status["epochs"],
+            "step_limit": spec.timeouts.step,
             "from_step": from_step or 0,
             "skipped": [str(self._run.path), str(runs_root())],  # or a pattern would collect our own copies
         }

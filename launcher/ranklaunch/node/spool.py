@@ -17,7 +17,7 @@ from typing import Any
 
 MEMORY_BYTES = 8 << 20
 BATCH_BYTES = 4 << 20
-GATHER_SECONDS = 0.5
+GATHER_SECONDS = 1.0
 
 
 class Spool:
@@ -29,6 +29,7 @@ class Spool:
         self._filled = asyncio.Event()
         self._pressing = asyncio.Event()
         self._gathers_until = 0.0
+        self.gather_seconds = GATHER_SECONDS
 
     def put(self, record: Any) -> None:
         data = marshal.dumps(record)
@@ -58,7 +59,7 @@ class Spool:
             _add(batch, marshal.loads(data))
             size += len(data)
         if batch:  # by the wall clock, so that all ranks answer together and show the same step
-            self._gathers_until = time.monotonic() + GATHER_SECONDS - time.time() % GATHER_SECONDS
+            self._gathers_until = time.monotonic() + self.gather_seconds - time.time() % self.gather_seconds
         if self._records:
             self._pressing.set()
         else:

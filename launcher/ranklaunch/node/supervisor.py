@@ -15,7 +15,7 @@ from ranklaunch.node.claims import Claims
 from ranklaunch.node.input_cache import CacheEntry
 from ranklaunch.node.process import run_to_end
 from ranklaunch.node.scratch import Scratch
-from ranklaunch.node.spool import Spool
+from ranklaunch.node.spool import GATHER_SECONDS, Spool
 from ranklaunch.node.supervision import Supervision
 from ranklaunch.node.usage import ProcessMeter
 from ranklaunch.node.watch import CheckpointWatch
@@ -164,6 +164,8 @@ class Supervisor:
         if order["watch"]:  # its first scan may be long
             arguments = Path(order["cwd"]), order["watch"], order["skipped"], order["from_step"]
             watch = await asyncio.to_thread(CheckpointWatch, *arguments)
+        if order["step_limit"] != "auto":  # or the wait for news would look like a hang
+            self._events.gather_seconds = min(GATHER_SECONDS, order["step_limit"] / 10)
         warm = await standby.warm_start(order)
         self._running[order["rank"]] = Supervision(order, self._events, self._logs, watch, warm)
 

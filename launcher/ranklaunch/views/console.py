@@ -20,7 +20,7 @@ from ranklaunch.views.logs import LogReader, Selection
 from ranklaunch.views.screen import STDERR, STDOUT, Screen, can_hold_a_panel, write
 from ranklaunch.views.terminal import displayed_lines
 
-_REFRESH_SECONDS = 0.25
+_REFRESH_SECONDS = 0.45
 _STREAMS_A_SECOND = 2000  # that are looked at; so a large gang's console is refreshed less often
 _PANEL_SECONDS = 0.9  # about once for each tick of its clock
 _POLL_SECONDS = 0.5
