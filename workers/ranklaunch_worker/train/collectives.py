@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -66,6 +67,10 @@ def connect(environ: Mapping[str, str]) -> Group:
     device = device_for(environ)
     # No device id: MindSpore takes DEVICE_ID, and also checks it against the rank table.
     ms.set_device(device.target)
+    if device.target == "CPU":
+        # Else kernels are queued for other threads, and this one spins until they are done. With no card to
+        # keep busy, that only takes a core from the kernels and from the peers. Read before the first kernel.
+        os.environ.setdefault("MS_DEV_HOST_BLOCKING_RUN", "1")
     if int(environ.get("RANK_SIZE") or 1) == 1:
         return Group(0, 1)
     session.phase("connecting")
