@@ -109,6 +109,12 @@ def test_every_mistake_is_listed():
     assert [name for name, _ in check_params("digits", {"lr": 0, "seed": 1, "width": 0})] == ["lr", "width"]
 
 
+def test_fixed_words_are_taken_in_any_letter_case():
+    name, params = parse(["ResNet50", '{"optimizer": "SGD", "amp": "o2", "schedule": "Cosine"}'])
+    assert (name, params.optimizer, params.amp, params.schedule) == ("resnet50", "sgd", "O2", "cosine")
+    assert params.of_group({"match": "a", "schedule": "POLY"}).schedule == "poly"
+
+
 def test_an_int_is_a_fine_float():
     _, params = parse(["digits", '{"lr": 1, "steps": null}'])
     assert isinstance(params.lr, float)

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ranklaunch_worker.session import UsageError
-from ranklaunch_worker.train.options import suggestion
+from ranklaunch_worker.train.options import spelling_of, suggestion
 from ranklaunch_worker.train.params import Problem, TrainParams
 
 if TYPE_CHECKING:
@@ -30,6 +30,11 @@ _OWN = re.compile(r"(?!\d)\w+(\.\w+)*:\w+")
 
 def is_own(name: str) -> bool:
     return bool(_OWN.fullmatch(name))
+
+
+def canonical(name: str) -> str:
+    """A built-in recipe's name in its own letter case; any other name as it is."""
+    return spelling_of(name, RECIPES) or name
 
 
 def params_class(name: str) -> type[TrainParams]:
@@ -53,8 +58,11 @@ def check_params(recipe: str, params: Mapping[str, object]) -> list[Problem]:
 
 
 def _built_in(name: str, module: str, suffix: str) -> Any:
+    name = canonical(name)
     if name not in RECIPES:
-        hint = suggestion(name, RECIPES) or f"; choose from {', '.join(RECIPES)}, or write module:Class"
+        hint = (
+            suggestion(name.lower(), RECIPES) or f"; choose from {', '.join(RECIPES)}, or write module:Class"
+        )
         if ".py" in name or "/" in name:
             hint = "; for the class Net in models/net.py, write models.net:Net"
         raise UsageError(f"unknown recipe '{name}'{hint}")

@@ -46,4 +46,4 @@ def parse(argv: Sequence[str]) -> tuple[str, TrainParams]:
         raise UsageError(f'the parameters must be a JSON object such as {{"steps": 20}}, not {text!r}')
     if problems := catalog.check_params(name, values):
         raise UsageError("; ".join(f"{parameter}: {message}" for parameter, message in problems))
-    return name, catalog.params_class(name).parse(values)
+    return catalog.canonical(name), catalog.params_class(name).parse(values)

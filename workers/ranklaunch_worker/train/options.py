@@ -11,7 +11,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Callable, Union
 
 Span = Union[int, str]  # a number of steps, or text such as "2 epochs"
@@ -48,8 +48,17 @@ def flag(default: bool) -> Any:
 
 
 def choice(default: str | None, among: Iterable[str]) -> Any:
+    """Any letter case is taken, and becomes the spelling given here."""
     names = tuple(among)
-    return _field(default, Rule(f"one of {', '.join(names)}", lambda value: value in names, str, names))
+
+    def spelt(value: Any) -> str | None:
+        return spelling_of(value, names) if isinstance(value, str) else None
+
+    return _field(default, Rule(f"one of {', '.join(names)}", lambda v: spelt(v) is not None, spelt, names))
+
+
+def spelling_of(word: str, known: Collection[str]) -> str | None:
+    return word if word in known else next((name for name in known if name.lower() == word.lower()), None)
 
 
 def path(default: str | None = None) -> Any:
