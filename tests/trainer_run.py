@@ -9,7 +9,7 @@ import pytest
 import ranklaunch_worker as job
 from harness import ROOT
 from ranklaunch.spec.loading import load_spec
-from ranklaunch_worker import session
+from ranklaunch_worker import checkpoints, session
 from ranklaunch_worker.train.data import stack
 from ranklaunch_worker.train.main import main
 
@@ -42,7 +42,7 @@ class Run:
             patch.setattr(
                 job, "report_image", lambda step, name, image: self.images.update({(name, step): image})
             )
-            patch.setattr(job, "checkpoint", self.checkpoint)
+            patch.setattr(checkpoints, "staged", self.checkpoint)
             patch.setattr(job, "latest_checkpoint", lambda: self.resume)
             patch.setattr(job, "should_stop", self.should_stop)
             patch.setattr(session, "note", self.notes.append)

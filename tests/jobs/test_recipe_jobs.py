@@ -10,10 +10,12 @@ from harness import ROOT
 from trainer_run import contents
 
 KILLER = """
-import os, signal, ranklaunch_worker as job
+import os, signal, time, ranklaunch_worker as job
 report = job.report
 def report_or_die(step, **metrics):
     if (step, os.environ["RANK_ID"], os.environ["LAUNCH_ATTEMPT"]) == (3, "1", "1"):
+        while not os.path.exists(os.environ["SAVED"]):  # it is written beside the next steps
+            time.sleep(0.05)
         os.kill(os.getpid(), signal.SIGKILL)
     report(step, **metrics)
 job.report = report_or_die
@@ -28,7 +30,9 @@ def test_a_killed_recipe_ends_with_the_same_bytes(project, monkeypatch, recipe):
     spec = project.spec(recipe=recipe, params=params, retry={"max": 1})
     killer = project.write("killer/sitecustomize.py", KILLER).parent
     calm = project.start(spec, "--run-dir", "calm")
-    struck = project.start(spec, "--run-dir", "struck", "--set", f"env.PYTHONPATH={killer}")
+    saved = project.folder / "struck" / "checkpoints" / "2"
+    settings = ("--set", f"env.PYTHONPATH={killer}", "--set", f"env.SAVED={saved}")
+    struck = project.start(spec, "--run-dir", "struck", *settings)
     project.finish(calm)
     assert "attempt 2: starting rank 0-1 from the checkpoint of step 2" in project.finish(struck)
 

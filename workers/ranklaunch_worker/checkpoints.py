@@ -32,20 +32,34 @@ def latest_checkpoint() -> Path | None:
 def checkpoint(step: int) -> Iterator[Path]:
     """Yield an empty folder to write into. It becomes the checkpoint only if the block ends well."""
     step = session.whole_step(step)
-    parent = session.channel.staging if session.channel else _WITHOUT_LAUNCHER.resolve()
-    parent.mkdir(exist_ok=True)
     previous_phase = session.phase("saving")
-    while len(list(parent.glob("*.ready"))) >= BACKLOG:
+    wait_for_room()
+    with staged(step) as folder:
+        yield folder
+    session.phase(previous_phase)
+
+
+def wait_for_room() -> None:
+    while len(list(_staging().glob("*.ready"))) >= BACKLOG:
         time.sleep(10 * protocol.POLL_SECONDS)
         session.phase("saving")
-    folder = Path(tempfile.mkdtemp(prefix=f"{step}-", suffix=".partial", dir=parent))
+
+
+@contextmanager
+def staged(step: int) -> Iterator[Path]:
+    """`checkpoint` without its wait and its phase, for a thread that writes while the rank trains."""
+    _staging().mkdir(exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=f"{step}-", suffix=".partial", dir=_staging()))
     try:
         yield folder
         if session.keeps_checkpoints():
             _hand_over(folder, step)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-    session.phase(previous_phase)
+
+
+def _staging() -> Path:
+    return session.channel.staging if session.channel else _WITHOUT_LAUNCHER.resolve()
 
 
 def _hand_over(folder: Path, step: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import ranklaunch_worker as job
@@ -19,6 +20,7 @@ from ranklaunch_worker.train.params import TrainParams
 from ranklaunch_worker.train.progress import Progress
 from ranklaunch_worker.train.recipe import Recipe
 from ranklaunch_worker.train.runtime import ProfilerWindow
+from ranklaunch_worker.train.saver import Saver, diverged
 from ranklaunch_worker.train.schedules import Course
 from ranklaunch_worker.train.update import Outcome, Update
 from ranklaunch_worker.train.validation import Validation
@@ -51,6 +53,7 @@ class Trainer:
             loss_scale=params.loss_scale,
         )
         self.state = state.State(recipe.net, self.updates, self.scale, settings, group)
+        self.saver = Saver(self.state)
         log_every = in_steps(params.log_every, per_epoch) if group.rank == 0 else 0
         self.progress = Progress(course.total, per_epoch, self.loader.global_batch, log_every)
         self.skipped = 0  # steps in a row that were not finite; the same on every rank
@@ -76,22 +79,27 @@ class Trainer:
         batches = reader.on_device(reader.Batches(self.loader, positions, params.reader_threads), params)
         profiler = ProfilerWindow(params)
 
-        for step in steps:
-            with profiler.around(step):
-                self.train(step, batches)
-            if step == first + 1:
-                session.phase("training")  # not earlier: the first step compiles
-            last = step == self.total_steps
-            if last or self.is_due(step, params.validate_every):
-                self.validate(step)
-            elif self.is_due(step, params.images_every):
-                self.validation.draw(step)
-                session.phase("training")
-            stopping = job.should_stop()
-            if last or stopping or self.is_due(step, params.checkpoint_every):
-                self.save(step)
-            if stopping:
-                break
+        with self.saver:
+            for step in steps:
+                with profiler.around(step):
+                    self.train(step, batches)
+                if step == first + 1:
+                    session.phase("training")  # not earlier: the first step compiles
+                self.saver.check()
+                last = step == self.total_steps
+                saves = last or self.is_due(step, params.checkpoint_every)
+                with self.saving(step) if saves else nullcontext():
+                    if last or self.is_due(step, params.validate_every):
+                        self.validate(step)
+                    elif self.is_due(step, params.images_every):
+                        self.validation.draw(step)
+                        session.phase("training")
+                if job.should_stop():
+                    if not saves:
+                        self.save(step)
+                    break
+                if saves and not last:
+                    session.phase("training")
 
         profiler.close()
         session.weights_digest(digest_of(self.recipe.net.trainable_params()), step)
@@ -147,15 +155,14 @@ class Trainer:
             session.phase("training")
 
     def save(self, step: int) -> None:
+        with self.saving(step):
+            pass
+
+    def saving(self, step: int) -> AbstractContextManager[None]:
         if self.skipped:
             self.group.note(f"no checkpoint at step {step}: these weights may have diverged")
-            return
-        statistics = self.state.gather_statistics()
-        if not self.state.is_finite(statistics):
-            raise diverged(f"the net or its optimizer holds values that are not finite after step {step}")
-        if session.keeps_checkpoints():
-            with job.checkpoint(step) as folder:
-                self.state.save(folder, step, statistics)
+            return nullcontext()
+        return self.saver.saving(step)
 
     def begin(self) -> int:
         preparation.first_weights(self.recipe, self.params, self.group)
@@ -195,7 +202,3 @@ def evaluate(recipe: Recipe, params: TrainParams, group: Group) -> None:
     validation = Validation(recipe, params, group)
     preparation.first_weights(recipe, params, group)
     validation.report(0)
-
-
-def diverged(cause: str) -> FloatingPointError:
-    return FloatingPointError(f"{cause}: lower params.lr or params.loss_scale, or raise params.warmup")

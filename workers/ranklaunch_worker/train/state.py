@@ -13,11 +13,11 @@ import numpy as np
 from mindspore import nn, ops
 
 from ranklaunch_worker.session import UsageError
+from ranklaunch_worker.train import ckpt_file
 from ranklaunch_worker.train.collectives import Group
 from ranklaunch_worker.train.data import Array
 from ranklaunch_worker.train.loss_scale import LossScale
 from ranklaunch_worker.train.statistics import Statistics
-from ranklaunch_worker.train.tensors import all_finite
 from ranklaunch_worker.train.update import Update
 
 FORMAT = 1
@@ -38,6 +38,29 @@ class Settings:
     loss_scale: float
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """The state after a step, in the host's memory. Any thread may use it: it calls no MindSpore."""
+
+    step: int
+    header: Mapping[str, object]
+    model: Mapping[str, Array]
+    types: Mapping[str, str]
+    trained: Sequence[str]  # a frozen tensor may hold an infinity on purpose
+    optimizers: Mapping[str, Array]
+    statistics: Array
+
+    def is_finite(self) -> bool:
+        arrays = [self.statistics, *(self.model[name] for name in self.trained), *self.optimizers.values()]
+        return all(np.isfinite(array).all() for array in arrays)
+
+    def write(self, folder: Path) -> None:
+        ckpt_file.write(folder / MODEL, self.model, self.types)
+        np.savez(folder / OPTIMIZERS, **self.optimizers)
+        np.save(folder / STATISTICS, self.statistics)
+        (folder / HEADER).write_text(json.dumps(self.header, indent=2) + "\n")
+
+
 class State:
     def __init__(
         self, net: nn.Cell, updates: Sequence[Update], scale: LossScale, settings: Settings, group: Group
@@ -53,24 +76,22 @@ class State:
             for optimizer in update.optimizers
             for name, parameter in optimizer.state().items()
         }
+        self._model_copy: dict[str, Array] = {}
+        self._optimizers_copy: dict[str, Array] = {}
 
     def gather_statistics(self) -> Array:
         """A row for each rank. A collective: ranks that write nothing must call it too."""
         return self.group.gather(self.statistics.read())
 
-    def is_finite(self, statistics: Array) -> bool:
-        """The same answer on every rank, since all hold the same values."""
-        shared = [p for p in self.model.values() if p.requires_grad] + list(self.optimizers.values())
-        return bool(np.isfinite(statistics).all()) and all_finite(shared)
-
-    def save(self, folder: Path, step: int, statistics: Array) -> None:
-        tensors = [{"name": name, "data": parameter} for name, parameter in self.model.items()]
-        ms.save_checkpoint(tensors, str(folder / MODEL), crc_check=True)
-        np.savez(folder / OPTIMIZERS, **{name: value.asnumpy() for name, value in self.optimizers.items()})
-        np.save(folder / STATISTICS, statistics)
+    def snapshot(self, step: int, statistics: Array) -> Snapshot:
+        """It overwrites the one before: fresh memory would cost more than the copy does."""
         scale = {"scale_now": self.scale.value, "calm_steps": self.scale.calm_steps}
         header = {"format": FORMAT, "step": step, "lead": self.lead, **asdict(self.settings), **scale}
-        (folder / HEADER).write_text(json.dumps(header, indent=2) + "\n")
+        _copy(self.model, self._model_copy)
+        _copy(self.optimizers, self._optimizers_copy)
+        types = {name: str(parameter.dtype) for name, parameter in self.model.items()}
+        trained = [name for name, parameter in self.model.items() if parameter.requires_grad]
+        return Snapshot(step, header, self._model_copy, types, trained, self._optimizers_copy, statistics)
 
     def load(self, folder: Path, counts_epochs: bool) -> tuple[int, list[str]]:
         """Restore everything. Returns the step, and remarks on whatever has changed since."""
@@ -129,6 +150,14 @@ class State:
             for name, effect in effects.items()
             if old[name] != new[name]
         ]
+
+
+def _copy(parameters: Mapping[str, ms.Parameter], copies: dict[str, Array]) -> None:
+    for name, parameter in parameters.items():
+        if name in copies:
+            np.copyto(copies[name], parameter.asnumpy())
+        else:
+            copies[name] = parameter.asnumpy().copy()
 
 
 def _read_model(path: Path) -> dict[str, Array]:
