@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from mindspore import communication, ops
 
 from ranklaunch_worker import session
 from ranklaunch_worker.session import UsageError
+from ranklaunch_worker.train import cpu_tuning
 from ranklaunch_worker.train.data import Array
 from ranklaunch_worker.train.devices import device_for
 from ranklaunch_worker.train.tensors import flatten, unflatten
@@ -68,9 +68,7 @@ def connect(environ: Mapping[str, str]) -> Group:
     # No device id: MindSpore takes DEVICE_ID, and also checks it against the rank table.
     ms.set_device(device.target)
     if device.target == "CPU":
-        # Else kernels are queued for other threads, and this one spins until they are done. With no card to
-        # keep busy, that only takes a core from the kernels and from the peers. Read before the first kernel.
-        os.environ.setdefault("MS_DEV_HOST_BLOCKING_RUN", "1")
+        cpu_tuning.apply()
     if int(environ.get("RANK_SIZE") or 1) == 1:
         return Group(0, 1)
     session.phase("connecting")
