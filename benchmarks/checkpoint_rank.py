@@ -1,4 +1,4 @@
-"""The process that `checkpoint.py` measures: `python -m benchmarks.checkpoint_rank ROUNDS RESULTS`."""
+"""What `checkpoint.py` measures: `python -m benchmarks.checkpoint_rank ROUNDS one|all RESULTS`."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 
 import mindspore as ms
+import psutil
 
 from benchmarks.rows import alternate
 from ranklaunch_worker.recipes.resnet50.params import ResNet50Params
@@ -74,9 +75,14 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def main(rounds: int, results: Path) -> None:
+def main(rounds: int, cores: str, results: Path) -> None:
+    allowed = os.sched_getaffinity(0)
+    if cores == "one":  # MindSpore sizes its pool by the cores that it may use at its first kernel
+        os.sched_setaffinity(0, {min(allowed)})
     bench = Bench()
     bench.train()
+    for thread in psutil.Process().threads():
+        os.sched_setaffinity(thread.id, allowed)
     with bench.trainer.saver:
         stalls, stock, digests = alternate(rounds + 1, bench.stall, bench.stock, bench.digest)
     found = {"stalls": stalls, "pauses": bench.pauses, "stock": stock, "digests": digests}
@@ -84,4 +90,4 @@ def main(rounds: int, results: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    main(int(sys.argv[1]), sys.argv[2], Path(sys.argv[3]))
