@@ -11,6 +11,7 @@ from mindspore import communication, ops
 
 from ranklaunch_worker import session
 from ranklaunch_worker.session import UsageError
+from ranklaunch_worker.train import cpu_tuning
 from ranklaunch_worker.train.data import Array
 from ranklaunch_worker.train.devices import device_for
 from ranklaunch_worker.train.tensors import flatten, unflatten
@@ -66,6 +67,8 @@ def connect(environ: Mapping[str, str]) -> Group:
     device = device_for(environ)
     # No device id: MindSpore takes DEVICE_ID, and also checks it against the rank table.
     ms.set_device(device.target)
+    if device.target == "CPU":
+        cpu_tuning.apply()
     if int(environ.get("RANK_SIZE") or 1) == 1:
         return Group(0, 1)
     session.phase("connecting")
