@@ -3,8 +3,8 @@
 One process runs the real trainer. A sample of ours is the pause for the snapshot, plus
 whatever the steps that run beside the write take longer than the median of the plain steps around them. The
 baseline is `save_checkpoint` of the same tensors, then fsync. The two alternate, after a first turn each that
-is not counted. It runs twice: with one thread for kernels, which leaves the writer a core as an accelerator's
-host would, and with MindSpore's own choice, where the writer's CPU time comes out of the training's.
+is not counted. It runs twice: with the training bound to one core and the writer to another, as an
+accelerator's host has cores to spare; and unbound, where the writer's CPU time comes out of the training's.
 """
 
 from __future__ import annotations

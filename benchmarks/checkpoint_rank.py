@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -75,18 +76,23 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def main(rounds: int, cores: str, results: Path) -> None:
+def leave_the_writer_a_core() -> None:
     allowed = os.sched_getaffinity(0)
-    if cores == "one":  # MindSpore sizes its pool by the cores that it may use at its first kernel
-        os.sched_setaffinity(0, {min(allowed)})
+    [writer] = [thread.native_id for thread in threading.enumerate() if thread.name.startswith("saver")]
+    for thread in psutil.Process().threads():
+        os.sched_setaffinity(thread.id, {max(allowed) if thread.id == writer else min(allowed)})
+
+
+def main(rounds: int, cores: str, results: Path) -> None:
     bench = Bench()
     bench.train()
-    for thread in psutil.Process().threads():
-        os.sched_setaffinity(thread.id, allowed)
+    bench.stall()  # starts the writer's thread
+    if cores == "one":
+        leave_the_writer_a_core()
     with bench.trainer.saver:
         stalls, stock, digests = alternate(rounds + 1, bench.stall, bench.stock, bench.digest)
     found = {"stalls": stalls, "pauses": bench.pauses, "stock": stock, "digests": digests}
-    results.write_text(json.dumps({name: samples[1:] for name, samples in found.items()}))
+    results.write_text(json.dumps({name: samples[-rounds:] for name, samples in found.items()}))
 
 
 if __name__ == "__main__":
