@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 
 from ranklaunch.spec.limits import MAX_PATTERNS
 from ranklaunch.spec.limits import MAX_RANKS as MAX_RANKS
-from ranklaunch_worker.recipes.catalog import RECIPES
+from ranklaunch_worker.recipes.catalog import canonical
 
 SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _AMOUNT = re.compile(r"(\d+(?:\.\d*)?|\.\d+) *(ms|s|m|h|d) *")
@@ -80,10 +80,6 @@ def _command(value: object) -> object:
     if not words or not words[0].strip():
         raise ValueError("is empty; give a command such as 'python train.py'")
     return value
-
-
-def _recipe(name: str) -> str:
-    return name.lower() if name.lower() in RECIPES else name
 
 
 def _one_line(text: str) -> str:
@@ -271,7 +267,7 @@ class Kubernetes(Section):
 class JobSpec(Section):
     name: Text = _field("job", "The job's name", shown="the file's stem")
     workdir: Text = _field(".", "The code's folder; shipped to remote nodes")
-    recipe: Annotated[Text, AfterValidator(_recipe)] | None = _field(
+    recipe: Annotated[Text, AfterValidator(canonical)] | None = _field(
         None, "A built-in recipe, or `module:Class` from the workdir"
     )
     params: dict[str, Any] = _field(

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
-import json
 import re
-import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -92,8 +90,3 @@ def _users_class(name: str) -> Any:
     if "__dataclass_fields__" not in vars(found.Params) or not issubclass(found.Params, TrainParams):
         raise UsageError(f"{name}.Params must be a subclass of TrainParams with @dataclass(frozen=True)")
     return found
-
-
-if __name__ == "__main__":  # the launcher's check of a user's recipe, in the ranks' Python
-    with open(sys.argv[3], "w") as verdict:
-        json.dump(check_params(sys.argv[1], json.loads(sys.argv[2])), verdict)
