@@ -4,8 +4,9 @@ import psutil
 import pytest
 
 from ranklaunch.node import patterns
-from ranklaunch.node.metric_lines import LONGEST_LINE, MetricLines, StepCounter
+from ranklaunch.node.metric_lines import LONGEST_LINE, MetricLines
 from ranklaunch.node.metric_names import LONGEST_NAME, MAX_NAMES
+from ranklaunch.node.step_counter import StepCounter
 
 ACCURACY = r"acc=(?P<acc>\S+)"
 

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ranklaunch.node.metric_lines import LONGEST_LINE, MetricLines, StepCounter
+from ranklaunch.node.metric_lines import LONGEST_LINE, MetricLines
+from ranklaunch.node.step_counter import StepCounter
 
 
 def points(*lines, patterns=(), counter=None):

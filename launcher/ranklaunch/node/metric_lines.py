@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from ranklaunch.node.metric_names import MetricNames
 from ranklaunch.node.patterns import Patterns
+from ranklaunch.node.step_counter import StepCounter
 
 Point = tuple[int, dict[str, float]]
 
@@ -34,70 +35,14 @@ _VALUE = re.compile(
 )
 _LOSS_SETTING = re.compile(r"^(?:lambda|weight|use)_|_(?:scale|weight|type|factor|coef)(?:_|$)", re.I | re.A)
 _TIME = re.compile(rf"(per[ _]step|one step cost|epoch)[ _]time{_IS}({_NUMBER}) ?(ms|s)\b", re.I | re.A)
-_COUNTS_ON = -1  # as an epoch's length: the script's steps already count on across epochs
-
-
-class StepCounter:
-    """Turns positions within epochs into steps that count on across them."""
-
-    def __init__(self, first_epoch: int | None = None, epoch_length: int = 0) -> None:
-        """What an earlier attempt learnt lets a script that resumes in epoch 3 count from there."""
-        self.first_epoch = first_epoch
-        self.epoch_length = epoch_length
-        self._starts: dict[int | None, int] = {}
-        self._start = 0  # of the newest epoch
-        self._position = 0
-        self._reach = 0  # how many steps of one epoch the log has shown
-        self._from_zero = False
-        self._saved_reach = 0
-
-    def step(self, epoch: int, position: int) -> int:
-        """For ModelCheckpoint's file names, which count from 1 whatever the log does, and come late."""
-        self._saved_reach = max(self._saved_reach, position)
-        if self.epoch_length != _COUNTS_ON:
-            self.epoch_length = max(self.epoch_length, position)
-        return max(0, epoch - 1) * max(self.epoch_length, self._saved_reach) + position
-
-    def logged(self, epoch: int | None, position: int, length: int | None = None) -> int:
-        """For a line of the log."""
-        self._from_zero |= position == 0
-        reach = position + self._from_zero
-        if epoch is None:
-            if position < self._position:
-                self._start += length or self._reach
-            self._starts[None] = self._start
-        else:
-            if self.first_epoch is None:
-                self.first_epoch = min(epoch, 1)
-            if epoch not in self._starts:
-                self._start = self._starts[epoch] = self._start_of(epoch - self.first_epoch, reach, length)
-            if self.epoch_length != _COUNTS_ON:
-                self.epoch_length = max(self.epoch_length, length or reach)
-        self._position, self._reach = position, max(self._reach, reach)
-        return self._starts[epoch] + position
-
-    def _start_of(self, epochs_before: int, reach: int, length: int | None) -> int:
-        if epochs_before <= 0:
-            return 0
-        if self._starts:
-            counts_on = not self._start and reach > self._reach
-        else:
-            counts_on = self.epoch_length == _COUNTS_ON or (not length and reach > self.epoch_length > 0)
-        if counts_on:
-            self.epoch_length = _COUNTS_ON
-            return 0
-        if self.epoch_length == _COUNTS_ON:  # a sparse log only looked so
-            self.epoch_length = self._reach
-        return max(epochs_before * (length or self.epoch_length), self._start + self._position)
 
 
 class MetricLines:
     def __init__(self, patterns: Sequence[str], common_lines: bool, counter: StepCounter) -> None:
         self.counter = counter
         self._notices: dict[str, bool] = {}  # whether each has been taken
-        notify = functools.partial(
-            _add_notice, self._notices
-        )  # no method: a cycle would keep the child alive
+        # No method: a cycle would keep the patterns' process alive.
+        notify = functools.partial(_add_notice, self._notices)
         self.names = MetricNames(notify)
         self._patterns = Patterns(patterns, notify)
         self._common_lines = common_lines

@@ -14,11 +14,12 @@ from typing import Any
 import psutil
 
 from ranklaunch.node import files, memory, waking
-from ranklaunch.node.metric_lines import MetricLines, StepCounter
+from ranklaunch.node.metric_lines import MetricLines
 from ranklaunch.node.output import OutputStream
 from ranklaunch.node.process import GuardedProcess
 from ranklaunch.node.spool import Spool
 from ranklaunch.node.standby import WarmStart
+from ranklaunch.node.step_counter import StepCounter
 from ranklaunch.node.watch import CheckpointWatch
 from ranklaunch_worker import checkpoints, protocol
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ranklaunch.node import files
-from ranklaunch.node.metric_lines import StepCounter
+from ranklaunch.node.step_counter import StepCounter
 
 QUIET_SECONDS = 1.0
 _MODEL_CHECKPOINT_NAME = re.compile(r".*-(\d+)_(\d+)(_breakpoint)?")
