@@ -21,7 +21,8 @@ from ranklaunch.plan.ranktable import Device, Server, make_table, parse_table
 from ranklaunch.spec.command import build_command, placeholders
 from ranklaunch.spec.document import Document
 from ranklaunch.spec.loading import load_spec, spec_as_yaml
-from ranklaunch.spec.model import SECONDS_IN, JobSpec, Timeouts, fields_of
+from ranklaunch.spec.model import JobSpec, Timeouts, fields_of
+from ranklaunch.spec.values import SECONDS_IN
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=50)
 ODD = [

@@ -18,7 +18,8 @@ from ranklaunch.node import cards as node_cards
 from ranklaunch.plan import binding, cards, placement
 from ranklaunch.plan.binding import Node, Plan
 from ranklaunch.plan.ranktable import Server
-from ranklaunch.spec.model import MAX_RANKS, Device, JobSpec
+from ranklaunch.spec.limits import MAX_RANKS
+from ranklaunch.spec.model import Device, JobSpec
 
 _CARD_KINDS: tuple[tuple[Device, str], ...] = (("ascend", "NPU"), ("gpu", "GPU"))
 

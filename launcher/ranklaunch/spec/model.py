@@ -2,151 +2,39 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
-import re
-import reprlib
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
 
 from ranklaunch.spec.limits import MAX_PATTERNS
-from ranklaunch.spec.limits import MAX_RANKS as MAX_RANKS
+from ranklaunch.spec.values import SECONDS_IN as SECONDS_IN
+from ranklaunch.spec.values import (
+    Command,
+    Count,
+    Duration,
+    Glob,
+    Limit,
+    LimitOrAuto,
+    Line,
+    OneOrMany,
+    Pattern,
+    Place,
+    SbatchOption,
+    SlurmTime,
+    Switch,
+    Text,
+    Word,
+)
 from ranklaunch_worker.recipes.catalog import canonical
 
-SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_AMOUNT = re.compile(r"(\d+(?:\.\d*)?|\.\d+) *(ms|s|m|h|d) *")
-
-
-def _seconds(value: object) -> float:
-    text, seconds = str(value).strip().lower(), math.nan
-    if 0 < len(text) < 100 and not _AMOUNT.sub("", text):
-        seconds = sum(float(number) * SECONDS_IN[unit] for number, unit in _AMOUNT.findall(text))
-    else:
-        with contextlib.suppress(ValueError):
-            seconds = float(text)
-    if not 0 <= seconds < math.inf:
-        raise ValueError(f"expected a duration such as 30s, 10m or 2h, not {reprlib.repr(value)}")
-    return seconds
-
-
-def _limit(value: object) -> float:
-    if (seconds := _seconds(value)) == 0:
-        raise ValueError("must be longer than zero")
-    return seconds
-
-
-def _limit_or_auto(value: object) -> float | str:
-    return "auto" if _word(value) == "auto" else _limit(value)
-
-
-def _word(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _switch(value: object) -> object:
-    words: dict[object, bool] = {"yes": True, "on": True, "no": False, "off": False}
-    return words.get(_word(value), value) if isinstance(value, str) else value
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
-def _inside_working_folder(pattern: str) -> str:
-    path = PurePosixPath(pattern)
-    if path.is_absolute() or ".." in path.parts or not path.parts:
-        raise ValueError(f"{pattern!r} must name files inside the rank's working folder, as in 'ckpt/*.ckpt'")
-    return pattern
-
-
-def _metric_pattern(pattern: str) -> str:
-    try:
-        groups = re.compile(pattern).groupindex
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"not a regular expression: {error}") from None
-    if not groups:
-        raise ValueError(r"needs a named group for each metric, as in 'acc=(?P<acc>\S+)'")
-    return pattern
-
-
-def _command(value: object) -> object:
-    words = _listed(value)
-    if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
-        raise ValueError("expected a shell command or a list of arguments; quote text that holds ': '")
-    if not words or not words[0].strip():
-        raise ValueError("is empty; give a command such as 'python train.py'")
-    return value
-
-
-def _one_line(text: str) -> str:
-    if not text.isprintable():
-        raise ValueError("must be one line, without control characters")
-    return text
-
-
-def _place(text: str) -> str:
-    scheme, is_url, rest = text.partition("://")
-    if is_url and (
-        scheme.lower() not in ("s3", "obs", "file") or not rest.strip("/") or "@" in rest.split("/")[0]
-    ):
-        raise ValueError(
-            "expected s3://BUCKET/PATH, obs://BUCKET/PATH, file://PATH or a path; keys go in variables"
-        )
-    return f"{scheme.lower()}://{rest}" if is_url else text
-
-
-def _slurm_time(text: str) -> str:
-    """Slurm's own forms stay, so a bare number is minutes. A duration with a unit becomes minutes."""
-    if re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}|UNLIMITED|INFINITE", text, re.I | re.A):
-        return text.upper()
-    return str(math.ceil(_limit(text) / 60))
-
-
-def _sbatch_option(text: str) -> str:
-    name = text.partition("=")[0]
-    if not re.fullmatch(r"--[a-z][a-z-]*", name):
-        raise ValueError(f"{text!r} is not a long option of sbatch, as in --qos=high or --exclusive")
-    if name in (
-        "--nodes",
-        "--ntasks",
-        "--ntasks-per-node",
-        "--array",
-        "--wrap",
-        "--signal",
-        "--export",
-        "--chdir",
-    ):
-        raise ValueError(f"{name} would break the batch script. Use resources, or slurm.warn_before")
-    return text
+Device = Literal["cpu", "gpu", "ascend"]
 
 
 def _field(default: Any, meaning: str, *, shown: str | None = None) -> Any:
     """Editors and docs/spec.md show `meaning`. `shown` describes a default that is not one fixed value."""
     return Field(default, description=meaning, json_schema_extra={"defaultText": shown} if shown else None)
-
-
-Word = BeforeValidator(_word)
-OneOrMany = BeforeValidator(_listed, json_schema_input_type=str | list[str])
-Switch = Annotated[
-    bool, BeforeValidator(_switch, json_schema_input_type=bool | Literal["yes", "no", "on", "off"])
-]
-Text = Annotated[str, Field(min_length=1)]
-Line = Annotated[Text, AfterValidator(_one_line)]
-Place = Annotated[Text, AfterValidator(_place)]
-Count = Annotated[int, Field(ge=1, le=MAX_RANKS)]
-Duration = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=str)]
-Limit = Annotated[float, BeforeValidator(_limit, json_schema_input_type=str)]
-LimitOrAuto = Annotated[
-    float | Literal["auto"], BeforeValidator(_limit_or_auto, json_schema_input_type=Literal["auto"] | str)
-]
-Glob = Annotated[str, AfterValidator(_inside_working_folder)]
-Pattern = Annotated[str, AfterValidator(_metric_pattern)]
-SbatchOption = Annotated[Line, AfterValidator(_sbatch_option)]
-Device = Literal["cpu", "gpu", "ascend"]
 
 
 class Section(BaseModel):
@@ -237,7 +125,7 @@ class Metrics(Section):
 class Slurm(Section):
     partition: Line | None = _field(None, "The partition to submit to", shown="Slurm's")
     account: Line | None = _field(None, "The account to charge", shown="Slurm's")
-    time: Annotated[Line, AfterValidator(_slurm_time)] | None = _field(
+    time: SlurmTime | None = _field(
         None,
         "One allocation's limit: Slurm's own forms (a bare number is minutes), or a duration with a unit",
         shown="Slurm's",
@@ -274,9 +162,7 @@ class JobSpec(Section):
         {},
         "The recipe's parameters (`1e-4` is a number), or the values of `run`'s placeholders (text as typed)",
     )
-    run: Annotated[str | list[str], BeforeValidator(_command)] | None = _field(
-        None, "Any command: a string goes through bash, a list is argv"
-    )
+    run: Command | None = _field(None, "Any command: a string goes through bash, a list is argv")
     setup: Text | None = _field(
         None, "Bash, run once on each node. The environment that it leaves is the ranks'"
     )
