@@ -10,11 +10,11 @@ accelerator's host has cores to spare; and unbound, where the writer's CPU time 
 from __future__ import annotations
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 
+from benchmarks.invocation import EQUAL_KERNELS, clean_environment
 from benchmarks.rows import Row
 
 _BASELINE = "`save_checkpoint` with fsync"
@@ -33,8 +33,7 @@ def measure(folder: Path, rounds: int) -> list[Row]:
 
 def _samples(folder: Path, rounds: int, cores: str) -> dict[str, list[float]]:
     folder.mkdir()
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("LAUNCH_")}
-    environment |= {"ONEDNN_MAX_CPU_ISA": "AVX2", "OMP_NUM_THREADS": "1"}
+    environment = clean_environment() | EQUAL_KERNELS
     environment["PYTHONPATH"] = str(Path(__file__).parents[1])
     results = folder / "samples.json"
     command = [sys.executable, "-m", "benchmarks.checkpoint_rank", str(rounds), cores, str(results)]

@@ -12,7 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.plain_job import LAUNCH, run_plain_job, users_environment
+from benchmarks.invocation import LAUNCH
+from benchmarks.plain_job import run_plain_job, users_environment
 from benchmarks.rows import Row, alternate
 
 _SCRIPT = "for step in range(1, 201): print(f'epoch: 1 step: {step}, loss is {1 / step}')"

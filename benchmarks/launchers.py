@@ -8,17 +8,16 @@ import shlex
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import psutil
-import yaml
+
+from benchmarks.invocation import BIN, clean_environment, write_cpu_job
 
 FOREVER = 10**9  # steps
-_BIN = Path(sys.executable).parent
 _PATIENCE = 300
 
 
@@ -30,8 +29,8 @@ class Trial:
         self._marks = folder / "marks"
         self._marks.mkdir()
         shutil.copy(Path(__file__).with_name("train.py"), folder)
-        own = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "LAUNCH_"))}
-        own |= {"PATH": f"{_BIN}:{os.environ['PATH']}", "BENCH_TRIAL": str(folder), **env}
+        own = clean_environment()
+        own |= {"PATH": f"{BIN}:{os.environ['PATH']}", "BENCH_TRIAL": str(folder), **env}
         with open(folder / "console", "wb") as console:
             self.began = time.time()
             self.process = subprocess.Popen(
@@ -104,13 +103,8 @@ def under_launch(
     parent: Path, ranks: int, steps: int, attempts: int = 1, env: Mapping[str, str] | None = None
 ) -> Iterator[Trial]:
     folder = Path(tempfile.mkdtemp(dir=parent))
-    spec = {
-        "run": f"python train.py marks {steps}",
-        "resources": {"device": "cpu", "ranks_per_node": ranks},
-        "retry": {"max": attempts - 1},
-    }
-    (folder / "job.yaml").write_text(yaml.safe_dump(spec))
-    trial = Trial(folder, [str(_BIN / "launch"), "job.yaml"], ranks, env or {})
+    fields = {"run": f"python train.py marks {steps}", "retry": {"max": attempts - 1}}
+    trial = Trial(folder, write_cpu_job(folder, ranks, fields), ranks, env or {})
     try:
         yield trial
     finally:

@@ -12,7 +12,8 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.plain_job import LAUNCH, run_plain_job
+from benchmarks.invocation import LAUNCH
+from benchmarks.plain_job import run_plain_job
 from benchmarks.rows import Row
 
 _RANKS, _LINES = 2, 250_000  # for each rank and burst

@@ -9,11 +9,9 @@ of them is ready for the next step. The first step, which compiles, is not count
 from __future__ import annotations
 
 import json
-import os
 import shutil
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -21,11 +19,11 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.invocation import EQUAL_KERNELS, clean_environment, write_cpu_job
 from benchmarks.rows import Row, alternate
 
 RANKS = 8
 _PARAMS = {"dataset": "synthetic", "image_size": 32, "batch_size": 12, "reader_threads": 0, "lr": 0.001}
-_ENVIRONMENT = {"ONEDNN_MAX_CPU_ISA": "AVX2", "OMP_NUM_THREADS": "1"}
 _PROGRAM = Path(__file__).with_name("resnet_ranks.py")
 _PATIENCE = 600
 
@@ -56,13 +54,11 @@ class _Side:
         gate.settimeout(1)
         spec = {
             **fields,
-            "resources": {"device": "cpu", "ranks_per_node": RANKS},
-            "env": _ENVIRONMENT | {"GATE_PORT": str(gate.getsockname()[1])},
+            "env": EQUAL_KERNELS | {"GATE_PORT": str(gate.getsockname()[1])},
             "timeouts": {"start": "1h", "step": "1h", "stop": "1s"},
         }
-        (folder / "job.yaml").write_text(json.dumps(spec))
-        command = [str(Path(sys.executable).with_name("launch")), "job.yaml", "--run-dir", "run"]
-        environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
+        command = [*write_cpu_job(folder, RANKS, spec), "--run-dir", "run"]
+        environment = clean_environment()
         with open(folder / "console", "wb") as console:
             self._job = subprocess.Popen(command, cwd=folder, env=environment, stdout=console, stderr=console)
         stack.callback(self._end)
