@@ -15,13 +15,14 @@ import psutil
 
 from ranklaunch.node import files, memory, waking
 from ranklaunch.node.metric_lines import MetricLines
+from ranklaunch.node.offers import CheckpointOffers
 from ranklaunch.node.output import OutputStream
 from ranklaunch.node.process import GuardedProcess
 from ranklaunch.node.spool import Spool
 from ranklaunch.node.standby import WarmStart
 from ranklaunch.node.step_counter import StepCounter
 from ranklaunch.node.watch import CheckpointWatch
-from ranklaunch_worker import checkpoints, protocol
+from ranklaunch_worker import protocol
 
 _MESSAGE_SECONDS = 0.2  # between looks at a silent rank's messages; each look takes CPU from training
 _LAST_LINES = 60
@@ -56,9 +57,8 @@ class Supervision:
         self._waiting_pids: list[int] = []
         self._trainer_pid: int | None = None
         self._waking: dict[int, asyncio.Future[None]] = {}  # by pid
-        self._offers: asyncio.Queue[tuple[int, Path] | None] = asyncio.Queue()
+        self._offers = CheckpointOffers(self.channel.staging, watch, self._emit)
         self._oom_kills = memory.oom_kills()
-        self._watch = watch
         self.process = GuardedProcess(order["argv"], order["env"], order["cwd"], order["cpus"], warm)
         self.finished = asyncio.ensure_future(self._run())
 
@@ -85,9 +85,8 @@ class Supervision:
         self.process.terminate(self.pid)
 
     async def kill(self) -> None:
-        if self._watch and self.process.ending is None:
-            with contextlib.suppress(OSError):  # the last chance to see which files are closed
-                await asyncio.to_thread(self._watch.finished_files, None)
+        if self.process.ending is None:
+            await self._offers.look_before_kill()
         self.process.kill()
         await asyncio.wait([self.finished], timeout=_KILL_SECONDS)
         if self.process.gone or self.finished.done():
@@ -99,13 +98,13 @@ class Supervision:
             self._emit("trouble", doing="ending the attempt", errno=None, text=text)
 
     async def _run(self) -> None:
-        offering = asyncio.ensure_future(self._offer_checkpoints())
-        watching = asyncio.ensure_future(self._watch_files())
+        offering = asyncio.ensure_future(self._offers.announce())
+        watching = asyncio.ensure_future(self._offers.watch_files(self.process, self._lines.counter))
         try:
             with self._messages, contextlib.closing(self._lines):
                 await self._follow_process()
             await watching
-            self._offers.put_nowait(None)
+            self._offers.close()
             await offering
         except Exception as error:  # unsupervised, the rank would block on its pipes and nobody would know
             self.process.kill()
@@ -161,7 +160,7 @@ class Supervision:
         self._last_lines.extend(line[:1000] for line in own_lines)
         for step, values in self._lines.read(text):
             self._printed.append((now, step, values))
-            self._note_step(step, now)
+            self._offers.note_step(step, now)
 
     def _emit_printed(self, until: float) -> None:
         for text in self._lines.take_notices():
@@ -197,11 +196,11 @@ class Supervision:
             message["values"] = self._lines.names.admit(message["values"])
             self._reported_names.update(message["values"])
             self._lines.follow(message["step"])
-            self._note_step(message["step"], message["time"])
+            self._offers.note_step(message["step"], message["time"])
             self._emit("metrics", points=[(message["time"], message["step"], message["values"])])
         elif kind == "checkpoint":
             self._emit_printed(float("inf"))  # they may decide which checkpoint is the best
-            self._offers.put_nowait((message["step"], self.channel.staging / message["folder"]))
+            self._offers.add(message["step"], message["folder"])
         elif kind == "image":
             with contextlib.suppress(OSError):  # removed by the script
                 file = files.describe(self.channel.folder / Path(message["file"]).name, message["name"])
@@ -216,41 +215,6 @@ class Supervision:
                 self._error_to_announce = message
         else:
             self._emit(kind, **message)
-
-    def _note_step(self, step: int, when: float) -> None:
-        if self._watch:
-            self._watch.note_step(step, when)
-
-    async def _watch_files(self) -> None:
-        watch = self._watch
-        while watch:
-            ending = self.process.ending if self.process.gone else None
-            try:
-                finished = await asyncio.to_thread(watch.finished_files, ending["code"] if ending else None)
-                for path, version in finished.items():
-                    if not ending and len(list(self.channel.staging.iterdir())) >= checkpoints.BACKLOG:
-                        break
-                    step = watch.step_of(path, version, self._lines.counter)
-                    if folder := await asyncio.to_thread(
-                        watch.stage, path, version, step, self.channel.staging
-                    ):
-                        self._offers.put_nowait((step, folder))
-            except OSError as error:
-                self._emit("trouble", doing="copying a checkpoint file", errno=error.errno, text=str(error))
-                return
-            if ending:
-                self._emit("watched", matched=watch.matched)
-                return
-            await asyncio.sleep(0.25)
-
-    async def _offer_checkpoints(self) -> None:
-        while offer := await self._offers.get():
-            step, folder = offer
-            try:
-                entries = await asyncio.to_thread(files.describe_folder, folder)
-                self._emit("checkpoint", step=step, folder=str(folder), files=entries)
-            except OSError as error:
-                self._emit("trouble", doing="reading a checkpoint", errno=error.errno, text=str(error))
 
     def _emit(self, kind: str, **fields: Any) -> None:
         self._events.put(

@@ -1,0 +1,67 @@
+"""Offering a rank's checkpoints to the driver: those that it hands in, and the files that are watched."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+from ranklaunch.node import files
+from ranklaunch.node.process import GuardedProcess
+from ranklaunch.node.step_counter import StepCounter
+from ranklaunch.node.watch import CheckpointWatch
+from ranklaunch_worker import checkpoints
+
+
+class CheckpointOffers:
+    def __init__(self, staging: Path, watch: CheckpointWatch | None, emit: Callable[..., None]) -> None:
+        self._staging, self._watch, self._emit = staging, watch, emit
+        self._queue: asyncio.Queue[tuple[int, Path] | None] = asyncio.Queue()
+
+    def add(self, step: int, folder: str) -> None:
+        self._queue.put_nowait((step, self._staging / folder))
+
+    def close(self) -> None:
+        """Lets `announce` return, after those that are waiting."""
+        self._queue.put_nowait(None)
+
+    def note_step(self, step: int, when: float) -> None:
+        if self._watch:
+            self._watch.note_step(step, when)
+
+    async def look_before_kill(self) -> None:
+        """The last chance to see which files are closed."""
+        if self._watch:
+            with contextlib.suppress(OSError):
+                await asyncio.to_thread(self._watch.finished_files, None)
+
+    async def watch_files(self, process: GuardedProcess, counter: StepCounter) -> None:
+        """Until the process is gone."""
+        watch = self._watch
+        while watch:
+            ending = process.ending if process.gone else None
+            try:
+                finished = await asyncio.to_thread(watch.finished_files, ending["code"] if ending else None)
+                for path, version in finished.items():
+                    if not ending and len(list(self._staging.iterdir())) >= checkpoints.BACKLOG:
+                        break
+                    step = watch.step_of(path, version, counter)
+                    if folder := await asyncio.to_thread(watch.stage, path, version, step, self._staging):
+                        self._queue.put_nowait((step, folder))
+            except OSError as error:
+                self._emit("trouble", doing="copying a checkpoint file", errno=error.errno, text=str(error))
+                return
+            if ending:
+                self._emit("watched", matched=watch.matched)
+                return
+            await asyncio.sleep(0.25)
+
+    async def announce(self) -> None:
+        while offer := await self._queue.get():
+            step, folder = offer
+            try:
+                entries = await asyncio.to_thread(files.describe_folder, folder)
+                self._emit("checkpoint", step=step, folder=str(folder), files=entries)
+            except OSError as error:
+                self._emit("trouble", doing="reading a checkpoint", errno=error.errno, text=str(error))
