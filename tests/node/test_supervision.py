@@ -19,11 +19,12 @@ from ranklaunch.node.claims import Claims
 from ranklaunch.node.output import OutputStream
 from ranklaunch.node.spool import Spool
 from ranklaunch.node.supervision import Supervision
+from ranklaunch.node.watch import CheckpointWatch
 from ranklaunch_worker import protocol
 
 
 class Rank:
-    def __init__(self, folder, argv):
+    def __init__(self, folder, argv, watch=None):
         zipfile.ZipFile(io.BytesIO(code_archive())).extractall(folder)
         env = {
             "PATH": os.defpath,
@@ -39,9 +40,9 @@ class Rank:
             "cpus": (),
             "secrets": {},
         }
-        order |= {"patterns": [], "common_lines": True, "epochs": (None, 0), "watch": None}
+        order |= {"patterns": [], "common_lines": True, "epochs": (None, 0)}
         self._events, self._logs = Spool(folder / "events"), Spool(folder / "logs")
-        self.supervision = Supervision(order, self._events, self._logs)
+        self.supervision = Supervision(order, self._events, self._logs, watch)
         self.events = []
 
     async def until(self, kind):
@@ -120,6 +121,24 @@ for step in (1, 2):
 """
     events, _ = run_python(tmp_path, program)
     assert [(offer["step"], offer["files"][0]["size"]) for offer in of_kind(events, "checkpoint")] == [(2, 1)]
+
+
+def test_a_watched_file_is_offered_at_its_step_though_the_rank_is_killed(tmp_path):
+    program = """
+import pathlib, time
+pathlib.Path("net-2_10.ckpt").write_text("weights")
+print("epoch: 2 step: 10, loss is 1", flush=True)
+time.sleep(60)
+"""
+
+    async def run():
+        rank = Rank(tmp_path, [sys.executable, "-c", program], CheckpointWatch(tmp_path, "*.ckpt", [], 0))
+        await rank.until("metrics")
+        await rank.supervision.kill()
+        return await rank.until("checkpoint"), await rank.until("watched")
+
+    offer, watched = asyncio.run(asyncio.wait_for(run(), 60))
+    assert (offer["step"], [file["size"] for file in offer["files"]], watched["matched"]) == (20, [7], True)
 
 
 def test_a_sigkill_is_told_from_the_kernels_for_memory(tmp_path, monkeypatch):
