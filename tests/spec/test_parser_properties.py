@@ -15,12 +15,14 @@ from cards.stand_in_machine import npu_info
 from ranklaunch.errors import InputError
 from ranklaunch.node.cards import gpu, npu_smi
 from ranklaunch.node.cards.addresses import parse_hccn_conf, parse_tool_address
-from ranklaunch.node.metric_lines import MetricLines, StepCounter
+from ranklaunch.node.metric_lines import MetricLines
+from ranklaunch.node.step_counter import StepCounter
 from ranklaunch.plan.ranktable import Device, Server, make_table, parse_table
 from ranklaunch.spec.command import build_command, placeholders
 from ranklaunch.spec.document import Document
 from ranklaunch.spec.loading import load_spec, spec_as_yaml
-from ranklaunch.spec.model import SECONDS_IN, JobSpec, Timeouts, fields_of
+from ranklaunch.spec.model import JobSpec, Timeouts, fields_of
+from ranklaunch.spec.values import SECONDS_IN
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=50)
 ODD = [
