@@ -12,8 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.invocation import LAUNCH
-from benchmarks.plain_job import run_plain_job, users_environment
+from benchmarks.invocation import LAUNCH, clean_environment
+from benchmarks.plain_job import run_plain_job
 from benchmarks.rows import Row, alternate
 
 _SCRIPT = "for step in range(1, 201): print(f'epoch: 1 step: {step}, loss is {1 / step}')"
@@ -38,5 +38,5 @@ def measure(folder: Path, rounds: int) -> list[Row]:
 
 def _seconds(argv: list[str]) -> float:
     began = time.perf_counter()
-    subprocess.run(argv, env=users_environment(), stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(argv, env=clean_environment(), stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - began

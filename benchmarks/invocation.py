@@ -15,9 +15,9 @@ LAUNCH = str(BIN / "launch")
 EQUAL_KERNELS = {"ONEDNN_MAX_CPU_ISA": "AVX2", "OMP_NUM_THREADS": "1"}
 
 
-def clean_environment(*also_without: str) -> dict[str, str]:
-    """Ours, but it names no cluster and no run."""
-    unwanted = ("RAY_", "LAUNCH_", *also_without)
+def clean_environment() -> dict[str, str]:
+    """Ours, but it names no cluster and no run, and lets Python keep bytecode as an installation has it."""
+    unwanted = ("RAY_", "LAUNCH_", "PYTHONDONTWRITEBYTECODE")
     return {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
-from ranklaunch.spec.model import SECONDS_IN, JobSpec, fields_of, section_of
+from ranklaunch.spec.model import JobSpec, fields_of, section_of
+from ranklaunch.spec.values import SECONDS_IN
 
 PAGE = Path(__file__).parent.parent / "docs" / "spec.md"
 _TABLE = re.compile(r"^\| Field \| Default \| Meaning \|\n(\|.*\n)*", re.M)

@@ -9,7 +9,6 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from pydantic.fields import FieldInfo
 
 from ranklaunch.spec.limits import MAX_PATTERNS
-from ranklaunch.spec.values import SECONDS_IN as SECONDS_IN
 from ranklaunch.spec.values import (
     Command,
     Count,
