@@ -55,6 +55,8 @@ def table(rows: Sequence[Row]) -> str:
 
 
 def _spread(samples: Sequence[float], unit: str) -> str:
+    if len(samples) == 1:
+        return f"{_number(samples[0])} {unit}"
     return f"{_number(median(samples))} {unit} ({_number(min(samples))} to {_number(max(samples))})"
 
 
