@@ -11,6 +11,8 @@ from trainer_run import contents
 
 KILLER = """
 import os, signal, time, ranklaunch_worker as job
+from ranklaunch_worker.recipes.catalog import recipe_class
+Recipe = recipe_class({recipe!r})
 report = job.report
 def report_or_die(step, **metrics):
     if (step, os.environ["RANK_ID"], os.environ["LAUNCH_ATTEMPT"]) == (3, "1", "1"):
@@ -28,16 +30,17 @@ def test_a_killed_recipe_ends_with_the_same_bytes(project, monkeypatch, recipe):
     params = importlib.import_module(f"tiny_{recipe}").tiny_params(project.folder / "data")
     params = json.loads(json.dumps(params, default=str)) | {"steps": 6, "checkpoint_every": 2}
     spec = project.spec(recipe=recipe, params=params, retry={"max": 1})
-    killer = project.write("killer/sitecustomize.py", KILLER).parent
+    project.write("killer.py", KILLER.format(recipe=recipe))
     calm = project.start(spec, "--run-dir", "calm")
     saved = project.folder / "struck" / "checkpoints" / "2"
-    settings = ("--set", f"env.PYTHONPATH={killer}", "--set", f"env.SAVED={saved}")
+    settings = ("--set", "recipe=killer:Recipe", "--set", f"env.SAVED={saved}")
     struck = project.start(spec, "--run-dir", "struck", *settings)
     project.finish(calm)
     assert "attempt 2: starting rank 0-1 from the checkpoint of step 2" in project.finish(struck)
 
     assert [project.status(run)["replicas"] for run in ("calm", "struck")] == ["identical"] * 2
     expected, found = (contents(project.folder / run / "checkpoints" / "6") for run in ("calm", "struck"))
+    found = {name: data.replace(b"killer:Recipe", recipe.encode()) for name, data in found.items()}
     assert [name for name in expected if found[name] != expected[name]] == ["manifest.json"]
 
 

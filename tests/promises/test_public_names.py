@@ -36,6 +36,7 @@ def test_the_promised_names_are_still_there(topic):
     assert surface.broken(topic, getattr(surface, topic)()) == []
 
 
+@pytest.mark.starts_ray
 def test_a_new_run_still_has_the_promised_json_keys(project):
     project.write("train.py", SCRIPT)
     spec = project.spec(ranks=1, run="python train.py", framework="none", retry={"max": 1, "backoff": 0})

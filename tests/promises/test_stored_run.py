@@ -68,6 +68,7 @@ def test_the_api_opens_it(run):
     assert opened.checkpoint(best=True) == run / "checkpoints/6"
 
 
+@pytest.mark.starts_ray
 def test_it_resumes_where_it_stopped(run, project):
     project.launch("resume", run)
     status = project.status()

@@ -1,6 +1,9 @@
 """A real job under a low limit of open files."""
 
+import pytest
 
+
+@pytest.mark.starts_ray
 def test_a_job_runs_with_256_descriptors(project):
     project.prefix = ["sh", "-c", 'ulimit -n 256 && exec "$@"', "sh"]
     run = 'ulimit -Hn; echo result > "$LAUNCH_OUTPUT_DIR/file"'

@@ -14,6 +14,7 @@ from shown_run import ShownRun, board
 from harness import PATIENCE, Project
 from ranklaunch.views.metrics import curves
 
+pytestmark = pytest.mark.starts_ray
 MARKUP = '</script><img src=x onerror="alert(1)"><blink>&amp;'
 PAINTED_PIXELS = """canvas => {
     const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
