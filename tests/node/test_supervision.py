@@ -1,19 +1,17 @@
 """A supervisor with real processes and the real start-up hook, without Ray."""
 
 import asyncio
-import io
 import os
 import shutil
 import sys
 import threading
-import zipfile
 
 import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ranklaunch.cluster.bundle import code_archive
+from ranklaunch.cluster.bundle import unpack_code
 from ranklaunch.node import memory, spool, stacks
 from ranklaunch.node.claims import Claims
 from ranklaunch.node.output import OutputStream
@@ -25,7 +23,7 @@ from ranklaunch_worker import protocol
 
 class Rank:
     def __init__(self, folder, argv, watch=None):
-        zipfile.ZipFile(io.BytesIO(code_archive())).extractall(folder)
+        unpack_code(folder)
         env = {
             "PATH": os.defpath,
             "PYTHONPATH": f"{folder}/lib",
@@ -90,6 +88,11 @@ def test_the_hook_reports_how_a_script_fails(tmp_path, program, code, message):
     events, _ = run_python(tmp_path, program)
     [ending] = of_kind(events, "exit")
     assert (ending["code"], ending["error"]["code"], ending["error"]["message"]) == (code, code, message)
+
+
+def test_a_command_line_program_that_replaces_its_arguments_keeps_its_traceback(tmp_path):
+    events, _ = run_python(tmp_path, "import sys; sys.argv[:] = ['train.py']; 1 / 0")
+    assert 'File "<string>", line 1' in of_kind(events, "exit")[0]["error"]["traceback"]
 
 
 @pytest.mark.parametrize(

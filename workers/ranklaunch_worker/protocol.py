@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 VERSION = 1
+SCHEDULER = -1  # its place among the ranks
 
 CHANNEL_VARIABLE = "LAUNCH_CHANNEL"
 KEEPS_CHECKPOINTS_VARIABLE = "LAUNCH_KEEPS_CHECKPOINTS"

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ranklaunch.control.failures import Cause, Failure
-
-SCHEDULER = -1  # its place among the ranks
+from ranklaunch_worker.protocol import SCHEDULER as SCHEDULER
 
 
 @dataclass(frozen=True)

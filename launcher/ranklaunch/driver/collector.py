@@ -24,6 +24,7 @@ from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.site import Site
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.node.files import FileEntry
+from ranklaunch.node.orders import OutputsOrder
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.checkpoints import Checkpoint, StoredFile
 from ranklaunch.store.durable import link_or_copy
@@ -136,7 +137,7 @@ class Collector:
         self._recorder.event("image", attempt=self._attempt, rank=rank, step=step, name=name, file=file)
         await member.call("remove_file", entry["source"])
 
-    async def collect_outputs(self, member: Member, rank: int, order: dict[str, Any]) -> None:
+    async def collect_outputs(self, member: Member, rank: int, order: OutputsOrder) -> None:
         """A file that cannot be read is a warning. One that an earlier attempt wrote differently is kept."""
         entries, problems = await member.call("outputs", rank, order)
         for entry in entries:

@@ -46,7 +46,6 @@ async def sample_usage(site: Site, recorder: Recorder) -> None:
         with contextlib.suppress(Exception):  # no fault of a meter is worth the job
             await every(meter(site.nodes[index].leader, ranks) for meter in meters)
 
-    by_node: list[list[int]] = [[] for _ in plan.nodes]
-    for rank in plan.ranks:
-        by_node[rank.node].append(rank.rank)
-    await every(node(index, ranks) for index, ranks in enumerate(by_node))
+    await every(
+        node(index, [rank.rank for rank in ranks]) for index, ranks in enumerate(plan.ranks_by_node())
+    )

@@ -23,6 +23,7 @@ from ranklaunch.driver.inputs import Inputs
 from ranklaunch.driver.links import Links, Listener
 from ranklaunch.driver.standbys import Standbys
 from ranklaunch.errors import LaunchError
+from ranklaunch.node.orders import SetupOrder
 from ranklaunch.plan import binding, cards, environment, placement
 from ranklaunch.plan.binding import Node, Plan
 from ranklaunch.plan.ranktable import RankTable
@@ -72,7 +73,7 @@ class Site:
             order = sorted(range(len(pods)), key=lambda index: pods.index(pods[index]))
             self.nodes, prepared = [self.nodes[i] for i in order], [prepared[i] for i in order]
         self.plan = binding.bind(self._spec, self.device, prepared, self.table)
-        if stages_inputs:
+        if stages_inputs and self._spec.inputs:
             await self.standbys.ensure(self.plan, self.nodes)  # they import meanwhile
             staged = await self._inputs.stage([node.leader for node in self.nodes], prepared)
             prepared = [replace(node, inputs=paths) for node, paths in zip(prepared, staged, strict=True)]
@@ -196,10 +197,15 @@ class Site:
             self._cluster.users_environment, facts["environment"], node.is_local
         )
         seconds = _SETUP_SECONDS if spec.timeouts.start == "auto" else spec.timeouts.start
-        order = {"env": base | spec.env, "setup": spec.setup, "workdir": folder, "seconds": seconds}
-        left = await node.leader.call(
-            "prepare", order | {"python": spec.python, "launchers_python": sys.executable}
+        order = SetupOrder(
+            setup=spec.setup,
+            env=base | spec.env,
+            workdir=folder,
+            seconds=seconds,
+            python=spec.python,
+            launchers_python=sys.executable,
         )
+        left = await node.leader.call("prepare", order)
         return Node(
             host=facts["host"],
             address=node.offer.address,

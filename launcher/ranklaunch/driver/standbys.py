@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import glob
-import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -17,12 +16,13 @@ from ranklaunch.cluster.bundle import unpack_code
 from ranklaunch.cluster.connection import Cluster
 from ranklaunch.errors import LaunchError
 from ranklaunch.node import preparation
+from ranklaunch.node.orders import StandbyOrder
 from ranklaunch.node.scratch import Scratch
 from ranklaunch.node.standby import Standby, confinement
 from ranklaunch.plan import environment
 from ranklaunch.plan.binding import Node, Plan
 from ranklaunch.plan.cards import MASK_VARIABLE
-from ranklaunch.plan.warm_start import standby_order
+from ranklaunch.plan.warm_start import may_start_warm, standby_order
 from ranklaunch.spec.model import Device, JobSpec
 
 if TYPE_CHECKING:
@@ -34,13 +34,14 @@ _CARD_FILES: dict[Device, str] = {"ascend": "/dev/davinci[0-9]*", "gpu": "/dev/n
 class Standbys:
     def __init__(self, spec: JobSpec, tell: Callable[[str], None]) -> None:
         self._spec, self._tell = spec, tell
-        self._guess: tuple[dict[str, Any], Standby] | None = None
+        self._guess: tuple[StandbyOrder, Standby] | None = None
         self._cleanup = contextlib.ExitStack()
         self._has_given_up = False
         self._told = {""}
 
     def start_early(self, cluster: Cluster) -> None:
-        if self._spec.setup or not cluster.may_place_ranks_here:  # what `setup` leaves cannot be guessed
+        can_guess = not self._spec.setup and cluster.may_place_ranks_here  # `setup` may change anything
+        if not (can_guess and may_start_warm(self._spec)):
             return
         with contextlib.suppress(OSError, LaunchError):  # the real start will say what is wrong
             scratch = self._cleanup.enter_context(contextlib.closing(Scratch()))
@@ -61,10 +62,9 @@ class Standbys:
             self._drop_guess()
             await every(node.leader.call("close_standby") for node in gang)
             return [None] * len(gang)
-        by_node = itertools.groupby(plan.ranks, key=lambda rank: rank.node)
         orders = [
             standby_order(self._spec, plan.device, node, node.cards, [rank.cpus for rank in ranks])
-            for node, (_, ranks) in zip(plan.nodes, by_node, strict=True)
+            for node, ranks in zip(plan.nodes, plan.ranks_by_node(), strict=True)
         ]
         own = next((order for node, order in zip(gang, orders, strict=True) if node.is_local), None)
         if self._guess and self._guess[0] != own:
@@ -88,7 +88,7 @@ class Standbys:
             self._guess[1].close()
             self._guess = None
 
-    async def _ensure_on(self, node: GangNode, order: dict[str, Any] | None) -> str | None:
+    async def _ensure_on(self, node: GangNode, order: StandbyOrder | None) -> str | None:
         if order is None:
             return None
         if node.is_local and self._guess:
@@ -98,7 +98,7 @@ class Standbys:
         self.note_plain(answer.get("plain", ""))
         return answer.get("address")
 
-    def _guessed_order(self, cluster: Cluster, scratch: Path) -> dict[str, Any] | None:
+    def _guessed_order(self, cluster: Cluster, scratch: Path) -> StandbyOrder | None:
         spec = self._spec
         device: Device = "cpu" if spec.resources.device == "auto" else spec.resources.device
         if spec.resources.device == "auto":

@@ -8,12 +8,13 @@ import hashlib
 import os
 import shutil
 import tarfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from ranklaunch.errors import LaunchError
+from ranklaunch.node.orders import ProcessOrder
 
 # A larger folder is data: it is linked whole, and so shared between the ranks.
 MIRRORED_ENTRIES = 2000
@@ -59,7 +60,7 @@ class PrivateFolder:
     def __init__(self) -> None:
         self._made: dict[Path, int | None] = {}  # parents first; for a copy, its modification time
 
-    def fill(self, source: Path, target: Path, order: Mapping[str, Any]) -> None:
+    def fill(self, source: Path, target: Path, order: ProcessOrder) -> None:
         # A write through a link would change the original, for every rank.
         written = set(matching(source, order["written"], order["skipped"]))
 

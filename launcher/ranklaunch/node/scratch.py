@@ -20,9 +20,9 @@ class Scratch:
         with open(read_end, "rb") as pipe:
             quiet = subprocess.DEVNULL
             command = ["sh", "-c", _JANITOR, str(self.path)]
-            subprocess.run(
-                command, stdin=pipe, stdout=quiet, stderr=quiet, start_new_session=True, check=False
-            )
+            if subprocess.call(command, stdin=pipe, stdout=quiet, stderr=quiet, start_new_session=True):
+                self.close()
+                raise OSError("cannot start the process that clears up after a job. Check `ulimit -u`.")
 
     def close(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ranklaunch.node import guard, programs
+from ranklaunch.node.orders import ProcessOrder, StandbyOrder
 from ranklaunch_worker import protocol
 
 # It leaves no name behind in `__main__`, where the rank's code then runs.
@@ -28,11 +29,11 @@ class Standby:
         """The folder is private, and holds the worker package in `lib`."""
         self._folder = folder
         self._address = folder / "standby.socket"
-        self._started_for: tuple[dict[str, Any], programs.Program] | None = None
+        self._started_for: tuple[StandbyOrder, programs.Program] | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._lifeline: int | None = None
 
-    def ensure(self, order: dict[str, Any]) -> dict[str, str]:
+    def ensure(self, order: StandbyOrder) -> dict[str, str]:
         """The `address` of a standby for that order; or, under `plain`, why there is none."""
         try:
             with open(order["interpreter"], "rb") as file:
@@ -56,7 +57,7 @@ class Standby:
                 self._process.kill()
         self._process = self._lifeline = None
 
-    def _start(self, order: dict[str, Any], program: programs.Program) -> None:
+    def _start(self, order: StandbyOrder, program: programs.Program) -> None:
         self._address.unlink(missing_ok=True)
         lifeline, self._lifeline = os.pipe()
         paths = filter(None, [str(self._folder / "lib"), order["env"].get("PYTHONPATH")])
@@ -64,7 +65,7 @@ class Standby:
             with _short(self._address) as address:
                 listener.bind(address)
             listener.listen(socket.SOMAXCONN)
-            setting = asdict(program) | {name: order[name] for name in ("spares", "refills")}
+            setting = asdict(program) | {"spares": order["spares"], "refills": order["refills"]}
             setting |= {"lifeline": lifeline, "listener": listener.fileno(), "guard": guard.COMMAND}
             setting["guards_linking"] = {
                 name: os.environ[name] for name in os.environ if name.startswith("LD_")
@@ -85,13 +86,13 @@ class Standby:
 @dataclass(frozen=True)
 class WarmStart:
     address: str
-    slot: int  # which spare: the local rank, or -1 for the scheduler
+    slot: int  # which spare: the local rank, or the scheduler's
     request: dict[str, Any]  # what a spare needs beyond a guard's request
 
 
-async def warm_start(order: dict[str, Any]) -> WarmStart | None:
+async def warm_start(order: ProcessOrder) -> WarmStart | None:
     """For a process whose order names a standby."""
-    if not order.get("standby"):
+    if not (address := order["standby"]):
         return None
     argv, env = order["argv"], order["env"]
     if argv[0] == "bash":  # one simple command, whose words only the shell can expand
@@ -103,8 +104,8 @@ async def warm_start(order: dict[str, Any]) -> WarmStart | None:
             return None
         argv = [os.fsdecode(word) for word in done.stdout.split(b"\0")[:-1]]
         env = env | {"PWD": order["cwd"]}
-    slot = int(env["LOCAL_RANK"]) if order["rank"] >= 0 else -1
-    return WarmStart(order["standby"], slot, {"argv": argv, "env": env, **_inheritance(order["cpus"])})
+    slot = protocol.SCHEDULER if order["rank"] == protocol.SCHEDULER else int(env["LOCAL_RANK"])
+    return WarmStart(address, slot, {"argv": argv, "env": env, **_inheritance(order["cpus"])})
 
 
 def _inheritance(cpus: Sequence[int]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ import psutil
 from ranklaunch.node import files, memory, waking
 from ranklaunch.node.metric_lines import MetricLines
 from ranklaunch.node.offers import CheckpointOffers
+from ranklaunch.node.orders import ProcessOrder
 from ranklaunch.node.output import OutputStream
 from ranklaunch.node.process import GuardedProcess
 from ranklaunch.node.spool import Spool
@@ -37,7 +38,7 @@ _PRINTED_DELAY = 0.2
 class Supervision:
     def __init__(
         self,
-        order: dict[str, Any],
+        order: ProcessOrder,
         events: Spool,
         logs: Spool,
         watch: CheckpointWatch | None = None,

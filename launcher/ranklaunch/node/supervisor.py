@@ -7,12 +7,14 @@ import os
 import shutil
 import socket
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ranklaunch.node import cards, files, preparation, stacks, standby
 from ranklaunch.node.claims import Claims
 from ranklaunch.node.input_cache import CacheEntry
+from ranklaunch.node.orders import OutputsOrder, ProcessOrder, SetupOrder, StandbyOrder
 from ranklaunch.node.process import run_to_end
 from ranklaunch.node.scratch import Scratch
 from ranklaunch.node.spool import GATHER_SECONDS, Spool
@@ -56,7 +58,7 @@ class Supervisor:
     async def free_bytes(self) -> int:
         return shutil.disk_usage(self._scratch).free
 
-    async def prepare(self, order: dict[str, Any]) -> dict[str, Any]:
+    async def prepare(self, order: SetupOrder) -> dict[str, Any]:
         before = env = order["env"]
         if order["setup"]:
             env = await preparation.run_setup(
@@ -87,7 +89,7 @@ class Supervisor:
     async def claim_ports(self, ports: list[int]) -> bool:
         return self._claims.take_ports(ports)
 
-    async def ensure_standby(self, order: dict[str, Any]) -> dict[str, str]:
+    async def ensure_standby(self, order: StandbyOrder) -> dict[str, str]:
         return await asyncio.to_thread(self._standby.ensure, order)
 
     async def close_standby(self) -> None:
@@ -134,12 +136,12 @@ class Supervisor:
     async def remove_file(self, path: str) -> None:
         Path(path).unlink(missing_ok=True)
 
-    async def outputs(self, rank: int, order: dict[str, Any]) -> tuple[list[files.FileEntry], list[str]]:
+    async def outputs(self, rank: int, order: OutputsOrder) -> tuple[list[files.FileEntry], list[str]]:
         """The rank's output folder and what is new among the patterns; and what could not be read."""
         entries: list[files.FileEntry] = []
         problems: list[str] = []
 
-        def collect(folder: Path, patterns: list[str], since: float) -> None:
+        def collect(folder: Path, patterns: Sequence[str], since: float) -> None:
             for path in sorted(set(files.matching(folder, patterns, order["skipped"]))):
                 try:
                     if path.stat().st_ctime >= since and not self._private_folder.is_untouched_copy(path):
@@ -154,7 +156,7 @@ class Supervisor:
 
     # Processes
 
-    async def start(self, order: dict[str, Any]) -> None:
+    async def start(self, order: ProcessOrder) -> None:
         if order["mirror"]:
             source, target = Path(order["mirror"]), Path(order["cwd"])
             await asyncio.to_thread(self._private_folder.fill, source, target, order)

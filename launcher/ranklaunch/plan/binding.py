@@ -48,6 +48,12 @@ class Plan:
     table: str | None
     warnings: Sequence[str]
 
+    def ranks_by_node(self) -> list[list[Rank]]:
+        grouped: list[list[Rank]] = [[] for _ in self.nodes]
+        for rank in self.ranks:
+            grouped[rank.node].append(rank)
+        return grouped
+
 
 def bind(spec: JobSpec, device: Device, nodes: Sequence[Node], table: RankTable | None = None) -> Plan:
     """Ranks are consecutive on each node. Given a table, `nodes` are in the order of its servers."""

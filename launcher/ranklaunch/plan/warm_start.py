@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
+from ranklaunch.node.orders import StandbyOrder
 from ranklaunch.node.programs import TRAINER
 from ranklaunch.plan import environment
 from ranklaunch.plan.binding import Node
@@ -18,16 +18,19 @@ _LITERAL = re.compile(r"[\w./+@%:,=][\w./+@%:,=-]*")
 _PERSONAL = ("BASH_ENV", "PYTHONSAFEPATH", "GLOG_log_dir", "MS_PROFILER_OPTIONS", "MS_ENABLE_TFT")
 
 
+def may_start_warm(spec: JobSpec) -> bool:
+    # MindSpore fixes its default checkpoint folder as it is imported, so the ranks must share theirs.
+    return spec.warm_start and spec.framework == "mindspore" and spec.cwd == "workdir"
+
+
 def standby_order(
     spec: JobSpec, device: Device, node: Node, cards: Iterable[str], cpus: Iterable[Sequence[int]]
-) -> dict[str, Any] | None:
+) -> StandbyOrder | None:
     """The same for all of a node's ranks, in every attempt. None if they start plainly.
 
     `cpus` are those that each rank is bound to.
     """
-    if not spec.warm_start or spec.framework != "mindspore":
-        return None
-    if spec.cwd == "per_rank":  # MindSpore fixes its default checkpoint folder as it is imported
+    if not may_start_warm(spec):
         return None
     env = environment.shared_environment(spec, device, node, cards)
     words = _words(spec, node)

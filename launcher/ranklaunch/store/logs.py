@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ranklaunch.store.durable import append
+from ranklaunch_worker.protocol import SCHEDULER as SCHEDULER
 
-SCHEDULER = -1
 LONGEST_LINE = 1 << 20  # a longer one is read in pieces
 _INDEX_ENTRY = struct.Struct("<Qd")  # where a chunk ends, and its time
 _READ_BYTES = 1 << 18

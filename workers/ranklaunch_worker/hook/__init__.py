@@ -26,10 +26,10 @@ def install() -> None:
 class Hook:
     """Made before the framework is imported. It is idle until `begin`, which a standby calls much later."""
 
-    def __init__(self) -> None:
+    def __init__(self, in_spare: bool = False) -> None:
         self._pid: int | None = None
         self._versions: dict[str, str] = {}
-        self._exit = exits.ExitWatch(self._report_failure)
+        self._exit = exits.ExitWatch(self._report_failure, in_spare)
         self._framework = frameworks.FrameworkWatch(on_import=self._announce, on_join=self._finish_first)
 
     def begin(self) -> None:

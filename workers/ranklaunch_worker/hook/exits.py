@@ -18,8 +18,8 @@ Failure = dict[str, Any]
 
 
 class ExitWatch:
-    def __init__(self, on_failure: Callable[[Failure], None]) -> None:
-        self._on_failure = on_failure
+    def __init__(self, on_failure: Callable[[Failure], None], in_spare: bool = False) -> None:
+        self._on_failure, self._in_spare = on_failure, in_spare
         self._failed = False
         self._previous_hook = sys.excepthook
         sys.excepthook = self._excepthook
@@ -40,16 +40,24 @@ class ExitWatch:
             print(error, file=sys.stderr)
             self._fail({"code": 2, "message": str(error), "traceback": "", "exception": "UsageError"})
             sys.exit(2)
-        self._previous_hook(kind, error, _without_standby(error))
+        self._previous_hook(kind, error, self._programs_frames(error))
         self._raised(error)
 
     def _raised(self, error: BaseException) -> None:
         import traceback
 
         name = type(error).__name__
-        text = "".join(traceback.format_exception(type(error), error, _without_standby(error)))
+        text = "".join(traceback.format_exception(type(error), error, self._programs_frames(error)))
         message = f"{name}: {error}".strip().removesuffix(":")
         self._fail({"code": 1, "message": message[:4000], "traceback": text[-20000:], "exception": name})
+
+    def _programs_frames(self, error: BaseException) -> TracebackType | None:
+        """Cuts the frames from which a standby's spare ran the program."""
+        at = error.__traceback__
+        while self._in_spare and at and at.tb_frame.f_code.co_filename == "<string>":
+            at = at.tb_next
+        error.__traceback__ = at
+        return at
 
     def _exit_requested(self, code: object) -> None:
         if isinstance(code, int):
@@ -65,15 +73,6 @@ class ExitWatch:
 
 
 _OUTERMOST = ("<module>", "_run_module_as_main", "_bootstrap")
-
-
-def _without_standby(error: BaseException) -> TracebackType | None:
-    """Cut the frames from which a standby's spare ran the program."""
-    at = error.__traceback__
-    while at and at.tb_frame.f_code.co_filename == "<string>" and "-c" not in sys.argv[:1]:
-        at = at.tb_next
-    error.__traceback__ = at
-    return at
 
 
 def _is_inside_the_program() -> bool:

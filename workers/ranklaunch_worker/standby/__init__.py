@@ -20,6 +20,7 @@ import socket
 import sys
 from typing import Any
 
+from ranklaunch_worker.protocol import SCHEDULER
 from ranklaunch_worker.standby import kernel
 from ranklaunch_worker.standby.spare import Spare
 
@@ -63,7 +64,7 @@ def _die_with_owner(lifeline: int) -> None:
 def _keep_pairs(setting: dict[str, Any]) -> tuple[socket.socket, int]:
     """Passes each caller to the pair of its slot. Returns only in a new pair: its link to us and its slot."""
     listener = socket.socket(fileno=setting["listener"])
-    slots = list(range(-1, len(setting["spares"]) - 1)) if setting["spares"] else []
+    slots = [SCHEDULER, *range(len(setting["spares"]) - 1)] if setting["spares"] else []
     waiting: dict[int, socket.socket] = {}
     wanted = slots
     descriptors: list[int] = []

@@ -26,7 +26,7 @@ class Spare:
         self._environment = kernel.first_environment()  # what Python and the import add to it stays
         self._printed = {1: b"", 2: b""}
         self._obstacle = ""
-        self._hook = hook.Hook()
+        self._hook = hook.Hook(in_spare=True)
 
     def load(self, to_fork: bool) -> None:
         # MindSpore notes both as it is imported, and hashes that script for its compile cache.
