@@ -18,19 +18,26 @@ from ranklaunch_worker.train.main import main
 Group.average_gradients = lambda self, gradients, splits: gradients
 main()
 """
+READER = """
+import json, sys, mindspore
+for line in sys.stdin:
+    weights = mindspore.load_checkpoint(line.strip())
+    print(json.dumps({name: value.asnumpy().ravel().tolist() for name, value in weights.items()}), flush=True)
+"""
 
 
-def load_weights(status):
+@pytest.fixture(scope="module")
+def load_weights():
     """With MindSpore's own reader, in another process so that this one stays free of it."""
-    program = (
-        "import json, sys, mindspore;print(json.dumps({k: v.asnumpy().ravel().tolist() for k, v in "
-        "mindspore.load_checkpoint(sys.argv[1]).items()}))"
-    )
-    file = Path(status["checkpoints"][-1]["path"]) / "model.ckpt"
-    loaded = json.loads(
-        subprocess.run([sys.executable, "-c", program, file], capture_output=True, check=True).stdout
-    )
-    return np.concatenate([loaded[name] for name in sorted(loaded)])
+    pipe = subprocess.PIPE
+    with subprocess.Popen([sys.executable, "-c", READER], stdin=pipe, stdout=pipe, text=True) as reader:
+
+        def load(status):
+            print(Path(status["checkpoints"][-1]["path"]) / "model.ckpt", file=reader.stdin, flush=True)
+            loaded = json.loads(reader.stdout.readline())
+            return np.concatenate([loaded[name] for name in sorted(loaded)])
+
+        yield load
 
 
 def params(ranks):
@@ -38,7 +45,7 @@ def params(ranks):
 
 
 @pytest.fixture(scope="module")
-def weights_of_one_rank(tmp_path_factory):
+def weights_of_one_rank(tmp_path_factory, load_weights):
     project = Project(tmp_path_factory.mktemp("one"))
     project.launch(project.spec(ranks=1, recipe="digits", params=params(1)))
     yield load_weights(project.status())
@@ -69,12 +76,14 @@ def test_the_quick_start_learns_and_streams_its_results(project):
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
-def test_one_global_batch_gives_the_same_weights_on_any_number_of_ranks(project, weights_of_one_rank, ranks):
+def test_one_global_batch_gives_the_same_weights_on_any_number_of_ranks(
+    project, load_weights, weights_of_one_rank, ranks
+):
     project.launch(project.spec(ranks=ranks, recipe="digits", params=params(ranks)))
     np.testing.assert_allclose(load_weights(project.status()), weights_of_one_rank, atol=1e-5)
 
 
-def test_that_comparison_fails_without_the_gradient_reduction(project, weights_of_one_rank):
+def test_that_comparison_fails_without_the_gradient_reduction(project, load_weights, weights_of_one_rank):
     project.launch(project.spec(run=["python", "-c", WITHOUT_REDUCTION, "digits", json.dumps(params(2))]))
     status = project.status()
     assert status["replicas"] == "diverged"
