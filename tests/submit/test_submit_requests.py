@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from ranklaunch.spec.model import JobSpec, Slurm
-from ranklaunch.submit.kuberay_manifest import LONGEST_NAME, object_name
+from ranklaunch.submit.kuberay_manifest import LONGEST_NAME, object_name, ray_job
 from ranklaunch.submit.slurm_script import submission_environment
 
 SECRET = "s3cr3t-value"
@@ -20,6 +20,10 @@ def dry_run(project, to, code=0, **fields):
     assert SECRET not in done.stdout + done.stderr
     assert not (project.folder / "runs").exists()
     return done.stdout or done.stderr
+
+
+def on_gpus(**kubernetes):
+    return {"resources": {"device": "gpu"}, "kubernetes": {"image": "x", **kubernetes}}
 
 
 def test_the_ray_request_names_its_id_and_leaves_time_to_stop(project):
@@ -98,6 +102,13 @@ def test_the_rayjob_asks_for_the_cards_and_refers_to_its_secrets(project, device
         assert json.loads(*shlex.split(workers["rayStartParams"]["resources"])) == {"NPU": 2}
 
 
+@pytest.mark.parametrize("memory", ["200Gi", "1.5Ti", "200G", "2e11", "1000000000"])
+def test_the_pods_get_the_memory_as_it_was_written(memory):
+    job = ray_job(JobSpec.model_validate(on_gpus(memory=memory)), 1, "run", [])
+    [workers] = job["spec"]["rayClusterSpec"]["workerGroupSpecs"]
+    assert workers["template"]["spec"]["containers"][0]["resources"]["limits"]["memory"] == memory
+
+
 def test_a_rayjobs_name_fits_and_stays_unique():
     name = object_name("A_very.long-" * 8 + "20260101-120000-ab12")
     assert len(name) <= LONGEST_NAME
@@ -109,6 +120,9 @@ def test_a_rayjobs_name_fits_and_stays_unique():
     [
         ("k8s", {"resources": {"device": "cpu"}}, "kubernetes.image is missing"),
         ("k8s", {"kubernetes": {"image": "x"}}, "resources.device is auto"),
+        ("k8s", on_gpus(memory="200GB"), "kubernetes.memory: Kubernetes cannot read '200GB'"),
+        ("k8s", on_gpus(memory="200 Gi"), "Write it as 200Gi"),
+        ("k8s", on_gpus(card_resource="gpu"), "kubernetes.card_resource: 'gpu' lacks its vendor's domain"),
         ("head:8265", {}, "expected http://HEAD:8265, slurm or k8s"),
         ("slurm", {"storage": "ftp://host/runs"}, "expected s3://BUCKET/PATH"),
     ],
@@ -132,3 +146,16 @@ case "$*" in *jsonpath*|*delete*) ;; *) echo "secrets is forbidden" >&2; exit 1;
     assert "secrets is forbidden" in done.stderr
     assert (project.folder / "calls").read_text().split() == ["apply", "apply", "delete"]
     assert project.launch("ls", "--json").stdout == "[]\n"
+
+
+def test_a_rayjob_whose_pods_never_came_offers_only_what_works(project):
+    project.write("bin/kubectl", """#!/bin/sh\ncase "$*" in *"get rayjob"*) echo {};; esac\n""").chmod(0o755)
+    project.env |= {"PATH": f"{project.folder}/bin:/usr/bin:/bin"}
+    handle = project.launch("submit", project.spec(run="true", **on_gpus()), "--to", "k8s").stdout.strip()
+    assert "waiting to start, so no rank runs" in project.launch("stacks", handle, code=1).stderr
+    assert "waiting to start, and needs no resuming" in project.launch("resume", handle, code=2).stderr
+
+    stopped = project.launch("stop", handle)
+    assert "launch resume" not in stopped.stdout + stopped.stderr
+    assert {"state": "stopped", "resumable": False}.items() <= project.status(handle).items()
+    assert "Submit it again" in project.launch("resume", handle, code=2).stderr

@@ -7,7 +7,7 @@ import click
 
 from ranklaunch.cli import options
 from ranklaunch.errors import LaunchError
-from ranklaunch.submit.handles import open_run
+from ranklaunch.submit.handles import SubmittedRun, open_run
 from ranklaunch.views import summary
 
 _ANSWER_SECONDS = 30
@@ -18,6 +18,8 @@ _ANSWER_SECONDS = 30
 def command(reference: str | None) -> None:
     """Show the Python stacks of the live ranks, equal ones grouped."""
     run = open_run(reference, ["stacks"])
+    if isinstance(run, SubmittedRun) and run.status()["state"] == "pending":
+        raise LaunchError("the job is waiting to start, so no rank runs yet. See `launch status`.")
     answer = run.stacks_file(run.request("stacks")) if run.is_live() else None
     deadline = time.monotonic() + _ANSWER_SECONDS
     while answer is None or not answer.exists():

@@ -19,6 +19,7 @@ from ranklaunch.submit.ray_jobs import time_to_stop
 LONGEST_NAME = 40  # KubeRay allows 47, but then shortens the names that it derives for the token and service
 _MOUNT = "/ranklaunch"
 _PACKAGE = "package.zip"
+_QUANTITY = re.compile(r"\+?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?", re.A)
 
 
 def object_name(run_id: str) -> str:
@@ -88,7 +89,17 @@ def _workers(spec: JobSpec, nodes: int, image: str) -> dict[str, Any]:
     wanted = {"cpu": str(math.ceil((resources.cpus_per_rank or 1) * ranks))}
     start = {"num-cpus": wanted["cpu"]}
     if settings.memory:
+        if not _QUANTITY.fullmatch(settings.memory):
+            raise InputError(
+                f"kubernetes.memory: Kubernetes cannot read {settings.memory!r}. Write it as 200Gi or 200G."
+            )
         wanted["memory"] = settings.memory
+    if resources.device != "cpu" and settings.card_resource and "/" not in settings.card_resource:
+        # The RayJob would be accepted, and then wait for pods that are not.
+        raise InputError(
+            f"kubernetes.card_resource: {settings.card_resource!r} lacks its vendor's domain. "
+            "Write it as nvidia.com/gpu or huawei.com/npu."
+        )
     if resources.device == "ascend":
         wanted[settings.card_resource or "huawei.com/Ascend910"] = str(ranks)
         start["resources"] = json.dumps(

@@ -115,7 +115,17 @@ class RayRun(CopiedRun):
             self.api.stop(self.run_id)  # its driver has not begun
         return str(name)
 
+    def without_driver(
+        self, state: str, message: str = "", known: dict[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Only the driver makes the folder on the head that `resubmit` goes on from."""
+        return super().without_driver(state, message, known) | {"resumable": False}
+
     def resubmit(self, overrides: Sequence[str]) -> None:
+        if not (status := self.status()).get("resumable", True):
+            if status["state"] == "pending":
+                raise InputError("the job is waiting to start, and needs no resuming. See `launch status`.")
+            raise InputError("the job never started, so there is nothing to resume. Submit it again.")
         needed = secrets_named_in(self.spec_file.read_text())
         variables = {name: os.environ[name] for name in needed if name in os.environ}
         question = {"about": "resuming", "id": self.run_id, "overrides": list(overrides)}

@@ -77,7 +77,8 @@ def closing(status: Status) -> str:
     rows.append(("checkpoint", paths[max(paths)] if paths else "none"))
     if status["best_step"] in paths:
         rows.append(("best", paths[status["best_step"]]))
-    if status["state"] in ("stopped", "lost") or (status["state"] == "failed" and paths):
+    is_unfinished = status["state"] in ("stopped", "lost") or (status["state"] == "failed" and paths)
+    if is_unfinished and status.get("resumable", True):
         rows.append(("go on with", f"launch resume {shlex.quote(status.get('handle') or status['path'])}"))
     return "\n".join(f"{label:<11}{text}" for label, text in rows)
 
