@@ -1,10 +1,17 @@
+import contextlib
+import functools
+import os
+from pathlib import Path
+
+import psutil
 import pytest
 
 from harness import ROOT, Project
 
 RAY_FOLDERS = {ROOT / "tests" / name for name in ("jobs", "chaos", "hosts")}
-# These mostly wait, so they go first, while the other lane has work for the cores.
-MOSTLY_IDLE = {"test_faults.py", "test_endings.py", "test_devices.py"}
+COMPUTING_FOLDERS = {ROOT / "tests" / name for name in ("recipes", "trainer")}
+IDLE_TEST = "test_a_healthy_rank_may_pause_for_a_minute"
+LOWEST_PRIORITY = 19
 
 
 @pytest.fixture
@@ -14,10 +21,35 @@ def project(tmp_path):
     made.close()
 
 
+def starts_ray(item):
+    return item.path.parent in RAY_FOLDERS or item.get_closest_marker("starts_ray") is not None
+
+
+def only_computes(item):
+    return item.path.parent in COMPUTING_FOLDERS and not starts_ray(item)
+
+
 @pytest.hookimpl(tryfirst=True)  # xdist reads the groups in this same hook
 def pytest_collection_modifyitems(items):
     """Two lanes for scripts/test: the tests that start Ray go one at a time, and all others beside them."""
-    items.sort(key=lambda item: item.path.name not in MOSTLY_IDLE)
+    # The idle minute leaves both cores to the other lane, before that gives up its priority for good.
+    items.sort(key=lambda item: (item.name != IDLE_TEST, only_computes(item)))
     for item in items:
-        starts_ray = item.path.parent in RAY_FOLDERS or item.get_closest_marker("starts_ray")
-        item.add_marker(pytest.mark.xdist_group("ray" if starts_ray else "plain"))
+        item.add_marker(pytest.mark.xdist_group("ray" if starts_ray(item) else "plain"))
+
+
+@pytest.hookimpl(tryfirst=True)  # before the fixtures, which train too
+def pytest_runtest_setup(item):
+    """Ray's lane is the longer one, so tests that only compute take the cycles that it leaves."""
+    if only_computes(item) and int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)) > 1:
+        yield_the_cores()
+
+
+@functools.cache
+def yield_the_cores():
+    for thread in psutil.Process().threads():  # each has its own priority, and MindSpore may have made some
+        with contextlib.suppress(ProcessLookupError):
+            os.setpriority(os.PRIO_PROCESS, thread.id, LOWEST_PRIORITY)
+    with contextlib.suppress(OSError):  # many kernels share the cores among sessions first
+        os.setsid()
+        Path("/proc/self/autogroup").write_text(str(LOWEST_PRIORITY))

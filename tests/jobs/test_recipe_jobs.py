@@ -29,6 +29,7 @@ def test_a_killed_recipe_ends_with_the_same_bytes(project, monkeypatch, recipe):
     monkeypatch.syspath_prepend(ROOT / "tests" / "recipes")
     params = importlib.import_module(f"tiny_{recipe}").tiny_params(project.folder / "data")
     params = json.loads(json.dumps(params, default=str)) | {"steps": 6, "checkpoint_every": 2}
+    params["mode"] = "pynative"  # compiling six times is slow, and tests/chaos kills compiled ranks
     spec = project.spec(recipe=recipe, params=params, retry={"max": 1})
     project.write("killer.py", KILLER.format(recipe=recipe))
     calm = project.start(spec, "--run-dir", "calm")

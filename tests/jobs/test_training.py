@@ -75,11 +75,8 @@ def test_the_quick_start_learns_and_streams_its_results(project):
     assert "DISTRIBUTED" in project.launch("logs", "run").stdout
 
 
-@pytest.mark.parametrize("ranks", [2, 4])
-def test_one_global_batch_gives_the_same_weights_on_any_number_of_ranks(
-    project, load_weights, weights_of_one_rank, ranks
-):
-    project.launch(project.spec(ranks=ranks, recipe="digits", params=params(ranks)))
+def test_one_global_batch_gives_the_same_weights_on_four_ranks(project, load_weights, weights_of_one_rank):
+    project.launch(project.spec(ranks=4, recipe="digits", params=params(4)))
     np.testing.assert_allclose(load_weights(project.status()), weights_of_one_rank, atol=1e-5)
 
 
@@ -91,11 +88,12 @@ def test_that_comparison_fails_without_the_gradient_reduction(project, load_weig
         np.testing.assert_allclose(load_weights(status), weights_of_one_rank, atol=1e-5)
 
 
-def test_two_jobs_started_at_once_both_finish(project):
+def test_two_jobs_started_at_once_both_reach_those_weights(project, load_weights, weights_of_one_rank):
     spec = project.spec(recipe="digits", params=params(2))
     for job in [project.start(spec, "--run-dir", name) for name in "ab"]:
         project.finish(job)
     assert weights_of(project.status("a")) == weights_of(project.status("b"))
+    np.testing.assert_allclose(load_weights(project.status("a")), weights_of_one_rank, atol=1e-5)
 
 
 def test_a_recipe_that_cannot_work_says_why_and_is_not_retried(project):
