@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import os
+import signal
 from pathlib import Path
 
 import psutil
@@ -12,6 +13,13 @@ RAY_FOLDERS = {ROOT / "tests" / name for name in ("jobs", "chaos", "hosts")}
 COMPUTING_FOLDERS = {ROOT / "tests" / name for name in ("recipes", "trainer")}
 IDLE_TEST = "test_a_healthy_rank_may_pause_for_a_minute"
 LOWEST_PRIORITY = 19
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible_children():
+    """A shell's background job ignores SIGINT, and would pass that on to the commands under test."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
