@@ -30,11 +30,11 @@ class CheckpointOffers:
         if self._watch:
             self._watch.note_step(step, when)
 
-    async def look_before_kill(self) -> None:
+    async def look_before_signal(self) -> None:
         """The last chance to see which files are closed."""
         if self._watch:
             with contextlib.suppress(OSError):
-                await asyncio.to_thread(self._watch.finished_files, None)
+                await asyncio.to_thread(self._watch.look_before_signal)
 
     async def watch_files(self, process: GuardedProcess, counter: StepCounter) -> None:
         """Until the process is gone."""

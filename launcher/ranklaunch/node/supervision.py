@@ -83,11 +83,13 @@ class Supervision:
     async def terminate(self) -> None:
         while self.process.pid is None and not (self.process.gone or self.process.awaits_standby):
             await asyncio.sleep(0.01)
+        if self.process.ending is None:
+            await self._offers.look_before_signal()
         self.process.terminate(self.pid)
 
     async def kill(self) -> None:
         if self.process.ending is None:
-            await self._offers.look_before_kill()
+            await self._offers.look_before_signal()
         self.process.kill()
         await asyncio.wait([self.finished], timeout=_KILL_SECONDS)
         if self.process.gone or self.finished.done():

@@ -34,12 +34,17 @@ class CheckpointWatch:
         self._folder, self._pattern, self._skipped = folder, pattern, skipped
         self._done = self._scan()  # what was there before the start is not this attempt's
         self._closed_since: dict[tuple[Path, _Version], float] = {}
+        self._closed_before_signal: set[tuple[Path, _Version]] = set()
         self._steps: deque[tuple[float, int]] = deque(maxlen=10_000)
         self._last_step = first_step
         self._files_of_last_step: dict[Path, _Version] = {}
 
     def note_step(self, step: int, when: float) -> None:
         self._steps.append((when, step))
+
+    def look_before_signal(self) -> None:
+        self.finished_files(None)
+        self._closed_before_signal = set(self._closed_since)
 
     def finished_files(self, exit_code: int | None) -> dict[Path, _Version]:
         """New finished files, oldest first. `exit_code` is None while the script runs."""
@@ -83,12 +88,15 @@ class CheckpointWatch:
         return folder
 
     def _is_finished(self, path: Path, version: _Version, exit_code: int | None) -> bool:
-        since = self._closed_since.get((path, version))
         if exit_code is None:
+            since = self._closed_since.get((path, version))
             return since is not None and (version.sealed or time.monotonic() - since >= QUIET_SECONDS)
         # After a crash a closed file proves nothing, but a later step shows that the save had ended.
         moved_on = bool(self._steps) and self._steps[-1][0] > version.modified + 0.05
-        return exit_code == 0 or version.sealed or since is not None or moved_on
+        # A signal closes the script's files before we hear of its end, so a look in between is misled.
+        by_signal = not 0 <= exit_code <= 128
+        was_closed = (path, version) in (self._closed_before_signal if by_signal else self._closed_since)
+        return exit_code == 0 or version.sealed or was_closed or moved_on
 
     def _step_at(self, when: float) -> int:
         return next((step for seen, step in reversed(list(self._steps)) if seen <= when), self._last_step)
