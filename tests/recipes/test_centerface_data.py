@@ -43,6 +43,52 @@ def test_the_layout_is_read_whatever_else_lies_in_it(root):
     assert validation.sample(2, None)[1].levels.tolist() == [[0, 0, 0], [1, 1, 0], [1, 1, 1]]
 
 
+def rewrite_annotations(root, ids, annotations, encoding="utf-8"):
+    images = [{"id": key, "file_name": f"0--Parade/{number}.jpg"} for number, key in enumerate(ids)]
+    file = root / "annotations/train.json"
+    file.write_text(json.dumps({"images": images, "annotations": annotations}), encoding)
+    return file
+
+
+def faces_by_name(root):
+    return {path.name: len(faces) for path, faces in widerface.Training(root, 64, 64).entries}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_id_matches_as_number_or_text_and_a_byte_order_mark_is_read(root, capsys, encoding):
+    faces = [{"image_id": key, "bbox": [2, 3, 8, 8]} for key in ("40", 40, 50, 60.0)]
+    rewrite_annotations(root, [40, "50", 60], faces, encoding)
+    assert faces_by_name(root) == {"0.jpg": 2, "1.jpg": 1, "2.jpg": 1}
+    assert "left out" not in capsys.readouterr().err
+
+
+def test_annotations_that_cannot_be_used_are_counted(root, capsys):
+    good, flat, unknown = [2, 3, 8, 8], [2, 3, 8, 0], [None, 3, 8, 8]
+    boxes = [(1, good), (1, flat), (1, unknown), (2, flat), (77, good), (77, good)]
+    file = rewrite_annotations(root, [1, 2, 3], [{"image_id": key, "bbox": box} for key, box in boxes])
+    assert faces_by_name(root) == {"0.jpg": 1}
+    assert capsys.readouterr().err.splitlines() == [
+        f"data: left out of {file}: annotations that match no image's id (2, such as image_id 77)",
+        f"data: left out of {file}: boxes without a finite area (3, such as one in 0--Parade/0.jpg)",
+        f"data: left out of {file}: pictures without faces (2, such as 0--Parade/1.jpg)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ids", "face", "cause"),
+    [
+        ([1, "1"], {"bbox": [2, 3, 8, 8]}, "0.jpg and 0--Parade/1.jpg share the id 1"),
+        ([0, 1], {}, "1.jpg needs a bbox of 4"),
+        ([0, 1], {"bbox": [2, 3, 8]}, "1.jpg needs a bbox of 4"),
+        ([0, 1], {"bbox": [2, 3, 8, 8], "keypoints": [4] * 10}, "1.jpg needs .* keypoints of 15"),
+    ],
+)
+def test_an_ambiguous_or_malformed_annotation_is_refused_with_its_picture(root, ids, face, cause):
+    rewrite_annotations(root, ids, [{"image_id": 1, **face}])
+    with pytest.raises(UsageError, match=f"train.json cannot be used .*{cause}"):
+        faces_by_name(root)
+
+
 def test_a_validation_picture_is_padded_evenly_and_blue_comes_first():
     truth = samples.Truth(Image.new("RGB", (128, 64), (255, 0, 51)), np.empty((0, 4)), np.empty((3, 0)))
     pixels, _ = samples.validation_sample(truth, 64)
@@ -122,7 +168,8 @@ def test_what_is_missing_is_named_with_the_layout(root, part):
 @pytest.mark.parametrize(
     ("file", "content", "cause"),
     [
-        ("annotations/train.json", "{", "cannot be used"),
+        ("annotations/train.json", "{", "cannot be read as JSON"),
+        ("annotations/train.json", '{"images": [], "images": []}', 'key "images" comes twice'),
         ("annotations/train.json", json.dumps({"images": []}), "lacks 'annotations'"),
         ("annotations/train.json", json.dumps({"images": [], "annotations": []}), "lists no face"),
         ("ground_truth/wider_face_val.mat", "", "cannot be used"),

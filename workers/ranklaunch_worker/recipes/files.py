@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import importlib.util
+import json
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
-from ranklaunch_worker.session import UsageError
+from ranklaunch_worker.session import UsageError, note
 
 
 def wrong_layout(problem: str, layout: str, parameter: str = "data") -> UsageError:
@@ -18,6 +21,30 @@ def existing(path: Path, layout: str, parameter: str = "data") -> Path:
     if not path.exists():
         raise wrong_layout(f"{path.absolute()} does not exist", layout, parameter)
     return path
+
+
+def note_left_out(source: Path, kind: str, entries: Collection[object]) -> None:
+    """For what a data set holds and a recipe cannot use. The ranks say the same, so it is shown once."""
+    if entries:
+        note(f"data: left out of {source}: {kind} ({len(entries):,}, such as {min(map(str, entries))})")
+
+
+def read_json(file: Path, layout: str) -> Any:
+    try:
+        # Given bytes, json reads a byte-order mark.
+        return json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
+    except (OSError, ValueError) as error:
+        raise wrong_layout(f"{file} cannot be read as JSON ({error}): correct it, as UTF-8", layout) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Left to itself, json keeps a key's last value and drops the others."""
+    values = {}
+    for key, value in pairs:
+        if key in values:
+            raise ValueError(f'the key "{key}" comes twice in one object')
+        values[key] = value
+    return values
 
 
 def read_image(path: Path, mode: str | None = "RGB") -> Image.Image:

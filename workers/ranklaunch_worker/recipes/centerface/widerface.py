@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from ranklaunch_worker.recipes.centerface.augmentation import augment
 from ranklaunch_worker.recipes.centerface.faces import LANDMARKS, Faces, corners
 from ranklaunch_worker.recipes.centerface.metric import LEVELS
 from ranklaunch_worker.recipes.centerface.samples import Truth, training_sample, validation_sample
-from ranklaunch_worker.recipes.files import existing, read_image, wrong_layout
+from ranklaunch_worker.recipes.files import existing, note_left_out, read_image, read_json, wrong_layout
 from ranklaunch_worker.train.data import Array, Sample
 
 LAYOUT = (
@@ -33,8 +32,9 @@ class Training:
         self.size, self.max_faces = size, max_faces
         pictures = _Pictures(root, "train")
         file = existing(root / "annotations" / "train.json", LAYOUT)
+        coco = read_json(file, LAYOUT)
         with _understood(file):
-            listed = _read_annotations(file)
+            listed = _pictures_with_faces(coco, file)
         if not listed:
             raise wrong_layout(f"{file} lists no face", LAYOUT)
         self.entries = [(pictures.named(name, file), faces) for name, faces in listed]
@@ -109,21 +109,48 @@ class _Pictures:
         return path.with_suffix(path.suffix.lower())
 
 
-def _read_annotations(file: Path) -> list[tuple[str, Faces]]:
-    coco = json.loads(file.read_bytes())
+def _pictures_with_faces(coco: dict[str, Any], file: Path) -> list[tuple[str, Faces]]:
     by_picture = defaultdict(list)
     for annotation in coco["annotations"]:
-        by_picture[annotation["image_id"]].append(annotation)
-    listed = [(str(image["file_name"]), _faces_of(by_picture[image["id"]])) for image in coco["images"]]
-    return [(name, faces) for name, faces in listed if len(faces)]
+        by_picture[_id_text(annotation["image_id"])].append(annotation)
+    names: dict[str, str] = {}
+    for image in coco["images"]:
+        if (key := _id_text(image["id"])) in names:
+            raise ValueError(f"{names[key]} and {image['file_name']} share the id {key}: give each its own")
+        names[key] = str(image["file_name"])
+    orphans = [f"image_id {key}" for key, faces in by_picture.items() if key not in names for _ in faces]
+    listed, without_area, without_faces = [], [], []
+    for key, name in names.items():
+        faces = _faces_of(by_picture[key], name)
+        without_area += [f"one in {name}"] * (len(by_picture[key]) - len(faces))
+        if len(faces):
+            listed.append((name, faces))
+        else:
+            without_faces.append(name)
+    note_left_out(file, "annotations that match no image's id", orphans)
+    note_left_out(file, "boxes without a finite area", without_area)
+    note_left_out(file, "pictures without faces", without_faces)
+    return listed
 
 
-def _faces_of(annotations: list[dict[str, Any]]) -> Faces:
-    boxes = np.array([face["bbox"] for face in annotations], np.float64).reshape(len(annotations), 4)
-    points = np.array([face.get("keypoints") or [0] * (3 * LANDMARKS) for face in annotations], np.float64)
-    points = points.reshape(len(annotations), LANDMARKS, 3)  # x, y, and whether it is labelled
+def _id_text(value: object) -> str:
+    """Converters write one id as 7, "7" or 7.0, and not always alike in both lists."""
+    return str(value).removesuffix(".0")
+
+
+def _faces_of(annotations: list[dict[str, Any]], picture: str) -> Faces:
+    """Those whose box has an area."""
+    count, unlabelled = len(annotations), [0] * (3 * LANDMARKS)
+    try:
+        boxes = np.array([face["bbox"] for face in annotations], np.float64).reshape(count, 4)
+        points = np.array([face.get("keypoints") or unlabelled for face in annotations], np.float64)
+        points = points.reshape(count, LANDMARKS, 3)  # x, y, and whether it is labelled
+    except (KeyError, TypeError, ValueError):
+        raise ValueError(
+            f"each face of {picture} needs a bbox of 4 numbers, and keypoints of {len(unlabelled)} or none"
+        ) from None
     faces = Faces(corners(boxes), np.where(points[..., 2:] > 0, points[..., :2], np.nan))
-    return faces[np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] > 0).all(axis=1)]  # some have no area
+    return faces[np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] > 0).all(axis=1)]
 
 
 def _by_picture(events: Array, expected: int) -> list[Array]:
