@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 
 import h5py
@@ -53,6 +54,27 @@ def test_strays_letter_case_and_the_roots_own_name_do_not_matter(tmp_path):
     assert len(everything_in(Mix(root, 32))) == 3
 
 
+def test_training_files_that_make_no_pair_are_counted(tmp_path, capsys):
+    folder = tiny.write_redweb(tmp_path, count=4) / "ReDWeb_V1"
+    (folder / "Imgs/.DS_Store").touch()
+    Mix(tmp_path, 32)
+    assert not capsys.readouterr().err
+    (folder / "Imgs/1.jpg").rename(folder / "Imgs/1.tif")
+    (folder / "Imgs/2.jpg").unlink()
+    assert len(Mix(tmp_path, 32)) == 2
+    photos, targets = capsys.readouterr().err.splitlines()
+    assert photos.endswith(f"do not end in .jpg, .jpeg, .png (1, such as {folder}/Imgs/1.tif)")
+    assert targets.endswith(f"targets without a photo (2, such as {folder}/RDs/1.png)")
+
+
+def test_lists_with_a_byte_order_mark_are_read(tmp_path):
+    mix, tum = tiny.write_redweb(tmp_path / "mix", count=2), tiny.write_tum(tmp_path / "tum")
+    for file in (mix / "mixdata.json", *tum.glob("*/associate.txt")):
+        file.write_text(file.read_text(), "utf-8-sig")
+    assert len(Mix(mix, 32)) == 2
+    assert [photo.name for _, photo, _ in Tum(tum, 32).frames] == ["0.5.png", "1.5.png", "2.5.png"]
+
+
 @pytest.mark.parametrize("name", ["depths/a.h5", "RDs/a.png"])
 def test_mega_is_inverted_and_masked_beside_a_set_of_pngs(tmp_path, name):
     write_mega(tiny.write_redweb(tmp_path, count=1), [[2.0, 0.0], [np.inf, 10.0]], name)
@@ -85,6 +107,7 @@ def test_only_mega_needs_h5py(tmp_path, monkeypatch):
     [
         (None, "mixdata.json does not exist"),
         ("{", "cannot be read as JSON"),
+        ('{"img": {"RW": "/A/Imgs/*", "RW": "/B/Imgs/*"}}', 'key "RW" comes twice'),
         ([], 'needs "img"'),
         ({"img": {}}, 'needs "img"'),
         ({"img": {"RW": 1}}, 'needs "img"'),
@@ -142,6 +165,32 @@ def test_tum_is_read_as_rgb_and_in_both_forms_of_listing(tmp_path):
     (sequence / "associate.txt").write_text(lines + "rgb/2.5.png\n")
     with pytest.raises(UsageError, match=r"params\.tum: line 5 of .*associate\.txt"):
         Tum(tmp_path, 32)
+
+
+def test_a_tum_list_in_another_encoding_is_refused(tmp_path):
+    [file] = tiny.write_tum(tmp_path).glob("*/associate.txt")
+    file.write_text(file.read_text(), "utf-16")  # as PowerShell's > writes
+    with pytest.raises(UsageError, match=r"associate\.txt is not in UTF-8: save it"):
+        Tum(tmp_path, 32)
+
+
+@pytest.mark.parametrize("name", ["unlisted_person", "walking_xyz"])
+def test_a_tum_sequence_that_is_not_read_is_counted(tmp_path, capsys, name):
+    [sequence] = tiny.write_tum(tmp_path).iterdir()
+    other = shutil.copytree(sequence, tmp_path / name)
+    if name.endswith("_person"):
+        (other / "associate.txt").unlink()
+    assert len(Tum(tmp_path, 32)) == 3
+    assert f"associate.txt lists (3, such as {other}/depth/0.7.png)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", [Kitti, Sintel])
+def test_a_depth_map_without_its_photo_is_counted(tmp_path, capsys, kind):
+    _, photo, depth = kind(WRITERS[kind](tmp_path), 32).frames[1]
+    assert not capsys.readouterr().err
+    photo.unlink()
+    assert len(kind(tmp_path, 32)) == 1
+    assert f"depth maps without a photo (1, such as {depth})" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("kind", BENCHMARKS)

@@ -10,8 +10,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from ranklaunch_worker.recipes.files import existing, read_image, wrong_layout
-from ranklaunch_worker.recipes.midas.samples import Scene, files_matching, for_validation, namesake
+from ranklaunch_worker.recipes.files import existing, note_left_out, read_image, wrong_layout
+from ranklaunch_worker.recipes.midas.samples import Scene, for_validation, namesake, photos_matching, visible
 from ranklaunch_worker.session import UsageError
 from ranklaunch_worker.train.data import Array, Sample
 
@@ -21,14 +21,18 @@ Frame = tuple[str, Path, Path]  # its sequence, its photo and its depth
 class Benchmark(abc.ABC):
     parameter: ClassVar[str]
     layout: ClassVar[str]
+    depth_files: ClassVar[str]  # a pattern
     cap: ClassVar[float]  # metres
     sized_by_short_side: ClassVar[bool] = False
+    unused_depth: ClassVar[str] = "depth maps without a photo"
 
     def __init__(self, root: Path, side: int) -> None:
         self.side = side
         self.frames = list(self.find_frames(existing(root, self.layout, self.parameter)))
         if not self.frames:
             raise self.refusal(f"{root.absolute()} holds no frames")
+        unused = set(visible(root, self.depth_files)) - {depth for _, _, depth in self.frames}
+        note_left_out(root, self.unused_depth, unused)
 
     @abc.abstractmethod
     def find_frames(self, root: Path) -> Iterator[Frame]: ...
@@ -69,11 +73,12 @@ class Benchmark(abc.ABC):
 class Kitti(Benchmark):
     parameter = "kitti"
     layout = "DRIVE/image/NAME.png, each with a 16-bit DRIVE/depth/NAME.png"
+    depth_files = "*/depth/*"
     cap = 80
     sized_by_short_side = True
 
     def find_frames(self, root: Path) -> Iterator[Frame]:
-        for photo in files_matching(root, "*/image/*", [".png"]):
+        for photo in photos_matching(root, "*/image/*", [".png"]):
             drive = photo.parent.parent
             yield drive.name, photo, self.depth_file(photo, drive / "depth", ".png")
 
@@ -86,11 +91,12 @@ class Sintel(Benchmark):
 
     parameter = "sintel"
     layout = "final_left/SCENE/NAME.png, each with a depth/SCENE/NAME.dpt"
+    depth_files = "depth/*/*"
     cap = 72
     _HEADER = struct.Struct("<4sii")  # a tag, the width and the height
 
     def find_frames(self, root: Path) -> Iterator[Frame]:
-        for photo in files_matching(root, "final_left/*/*", [".png"]):
+        for photo in photos_matching(root, "final_left/*/*", [".png"]):
             scene = photo.parent.name
             yield scene, photo, self.depth_file(photo, root / "depth" / scene, ".dpt")
 
@@ -108,20 +114,33 @@ class Sintel(Benchmark):
 class Tum(Benchmark):
     parameter = "tum"
     layout = "SEQUENCE_person/associate.txt, with lines such as `rgb/NAME.png depth/NAME.png` (16-bit)"
+    depth_files = "*/depth/*"
+    unused_depth = "depth maps that no *_person/associate.txt lists"
     cap = 10
 
     def find_frames(self, root: Path) -> Iterator[Frame]:
-        for listing in files_matching(root, "*_person/associate.*", [".txt"]):
+        for listing in visible(root, "*_person/associate.[tT][xX][tT]"):
             folder = listing.parent
-            for number, line in enumerate(listing.read_text(errors="replace").splitlines(), 1):
+            for number, line in enumerate(self._lines(listing), 1):
                 words = line.partition("#")[0].split()
                 if len(words) == 4:  # TUM's own tool puts a time before each file
                     words = words[1::2]
                 if len(words) == 2:
-                    photo, depth = (existing(folder / word, self.layout, self.parameter) for word in words)
-                    yield folder.name, photo, depth
+                    if absent := [word for word in words if not (folder / word).is_file()]:
+                        raise self.refusal(
+                            f"line {number} of {listing} names {absent[0]!r}, which is no file"
+                        )
+                    yield folder.name, folder / words[0], folder / words[1]
                 elif words:
                     raise self.refusal(f"line {number} of {listing} does not name a photo and its depth")
+
+    def _lines(self, listing: Path) -> list[str]:
+        try:
+            return listing.read_text(encoding="utf-8-sig").splitlines()
+        except OSError as error:
+            raise self.refusal(f"{listing} cannot be read ({error.strerror})") from None
+        except UnicodeDecodeError:
+            raise self.refusal(f"{listing} is not in UTF-8: save it in that encoding") from None
 
     def read_depth(self, file: Path) -> Array:
         return self.sixteen_bits(file) / 5000

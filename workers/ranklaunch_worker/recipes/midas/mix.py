@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import importlib.util
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable
 
 import numpy as np
 
-from ranklaunch_worker.recipes.files import existing, read_image, wrong_layout
-from ranklaunch_worker.recipes.midas.samples import files_matching, for_training, namesake
+from ranklaunch_worker.recipes.files import existing, note_left_out, read_image, read_json, wrong_layout
+from ranklaunch_worker.recipes.midas.samples import for_training, namesake, photos_matching, visible
 from ranklaunch_worker.session import UsageError
 from ranklaunch_worker.train.data import Array, Sample
 
@@ -36,6 +35,9 @@ class Mix:
     def __init__(self, root: Path, side: int) -> None:
         self.side = side
         self.pairs = [pair for name, glob in _globs(root).items() for pair in _pairs(root, name, glob)]
+        used = {pair.target for pair in self.pairs}
+        beside = {file for folder in {target.parent for target in used} for file in visible(folder, "*")}
+        note_left_out(root, "targets without a photo", beside - used)
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -47,10 +49,7 @@ class Mix:
 
 def _globs(root: Path) -> dict[str, str]:
     file = existing(existing(root, LAYOUT) / "mixdata.json", LAYOUT)
-    try:
-        listing = json.loads(file.read_bytes())
-    except (OSError, ValueError) as error:
-        raise wrong_layout(f"{file} cannot be read as JSON ({error})", LAYOUT) from None
+    listing = read_json(file, LAYOUT)
     globs = listing.get("img") if isinstance(listing, dict) else None
     if not (isinstance(globs, dict) and globs and all(isinstance(glob, str) for glob in globs.values())):
         raise wrong_layout(f'{file} needs "img", with a pattern of photos for each set', LAYOUT)
@@ -66,7 +65,7 @@ def _pairs(root: Path, name: str, glob: str) -> list[Pair]:
             "run `pip install h5py` in that environment (it is ranklaunch's extra `hdf5`)"
         )
     try:
-        photos = files_matching(root, glob.lstrip("/"), _PHOTO_SUFFIXES)
+        photos = photos_matching(root, glob.lstrip("/"), _PHOTO_SUFFIXES)
     except (ValueError, IndexError):  # which of the two depends on the version of Python
         raise wrong_layout(f"'{glob}' of the set {name} is not a pattern of files", LAYOUT) from None
     if not photos:

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from ranklaunch_worker.recipes import imagenet_colours
+from ranklaunch_worker.recipes.files import note_left_out
 from ranklaunch_worker.recipes.midas.params import STRIDE
 from ranklaunch_worker.train.data import Array, Sample
 
@@ -50,10 +51,18 @@ def resized(values: Array, size: tuple[int, int], method: Image.Resampling) -> A
     return np.asarray(Image.fromarray(values.astype(np.float32)).resize(size, method))
 
 
-def files_matching(root: Path, pattern: str, suffixes: Collection[str]) -> list[Path]:
-    """Sorted, so that all ranks number them alike. Hidden files and other suffixes are strays."""
-    found = (path for path in root.glob(pattern) if path.suffix.lower() in suffixes)
+def visible(root: Path, pattern: str) -> list[Path]:
+    """Sorted, so that all ranks number them alike."""
+    found = root.glob(pattern)
     return sorted(path for path in found if not any(p.startswith(".") for p in path.relative_to(root).parts))
+
+
+def photos_matching(root: Path, pattern: str, suffixes: Collection[str]) -> list[Path]:
+    found = visible(root, pattern)
+    photos = [path for path in found if path.suffix.lower() in suffixes]
+    entered = {path.parent for path in found}  # ** matches folders as well as what they hold
+    note_left_out(root, f"names that do not end in {', '.join(suffixes)}", set(found) - {*photos, *entered})
+    return photos
 
 
 def namesake(photo: Path, folder: Path, suffixes: Collection[str]) -> Path | None:
