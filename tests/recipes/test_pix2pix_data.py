@@ -81,12 +81,13 @@ def test_dropout_masks_follow_from_the_samples_generator(tmp_path):
     assert len(pairs.sample(0, None)) == 2
 
 
-def test_pictures_are_in_numeric_order_and_stray_files_are_ignored(tmp_path):
+def test_pictures_are_in_numeric_order_and_stray_files_are_counted(tmp_path, capsys):
     tiny_params(tmp_path)
-    for stray in (".DS_Store", "._1.jpg", "notes.txt"):
+    for stray in (".DS_Store", "._1.jpg", "3.tif"):
         (tmp_path / "val" / stray).write_text("no picture")
     pairs = load("val", data=tmp_path)
     assert [pairs.name(index) for index in range(len(pairs))] == ["1", "2", "10"]
+    assert f"no JPEG or PNG file (1, such as {tmp_path}/val/3.tif)" in capsys.readouterr().err
 
 
 def test_the_demonstration_holds_out_whole_tiles_of_every_photo():

@@ -63,6 +63,18 @@ def test_stray_files_are_ignored_and_odd_images_are_read(root):
         assert {(image.shape, image.dtype.name) for image in images} == {((3, 32, 32), "float32")}
 
 
+def test_what_is_no_image_in_a_classs_folder_is_counted(root, capsys):
+    folder = root / "val" / CLASSES[0]
+    (folder / ".DS_Store").touch()
+    whole = len(split(root, "val"))
+    assert not capsys.readouterr().err
+    (folder / "more").mkdir()
+    for file in (folder / "a.tif", folder / "more/b.jpg", root / "val/unsorted.jpg"):
+        Image.new("RGB", (8, 8)).save(file)
+    assert len(split(root, "val")) == whole
+    assert f"in a class's folder (3, such as {CLASSES[0]}/a.tif)" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("turned", [False, True])
 def test_validation_sees_the_middle_224_of_256(turned):
     pixels = np.random.default_rng(0).integers(0, 256, (512, 768, 3), np.uint8)

@@ -63,13 +63,11 @@ def load(params: Pix2PixParams, split: str) -> Pairs:
 
 def _pairs_in(folder: Path, input_half: str) -> list[Pair]:
     files.existing(folder.parent, LAYOUT)
-    paths = [
-        path
-        for path in files.existing(folder, LAYOUT).glob("[!.]*")
-        if path.suffix.lower() in _SUFFIXES and path.is_file()
-    ]
+    found = set(files.existing(folder, LAYOUT).glob("[!.]*"))
+    paths = [path for path in found if path.suffix.lower() in _SUFFIXES and path.is_file()]
     if not paths:
         raise files.wrong_layout(f"{folder.absolute()} holds no pictures", LAYOUT)
+    files.note_left_out(folder, "names that are no JPEG or PNG file", found.difference(paths))
     paths.sort(key=lambda path: (len(path.stem), path.name))  # 2.jpg before 10.jpg
     pairs = [Pair(path.stem, functools.partial(_halves, path, input_half)) for path in paths]
     pairs[0].read()  # a set of single pictures is refused before anything is compiled

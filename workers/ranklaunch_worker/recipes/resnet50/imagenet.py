@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ranklaunch_worker.recipes.files import existing, read_image, wrong_layout
+from ranklaunch_worker.recipes.files import existing, note_left_out, read_image, wrong_layout
 from ranklaunch_worker.recipes.imagenet_colours import DEVIATION, MEAN
 from ranklaunch_worker.recipes.resnet50.data import normalised
 from ranklaunch_worker.train.data import Array
@@ -43,8 +43,14 @@ class ImageFolder:
         present = set(_class_folders(folder))
         if unknown := sorted(present.difference(classes)):
             raise wrong_layout(f"{folder / unknown[0]} is a class that train/ does not have", LAYOUT)
+        strays = [name for name in map(os.fsdecode, _visible(folder)) if name not in present]
         # Arrays of bytes: as Path objects, ImageNet's names would cost every rank hundreds of megabytes.
-        self.files = [_image_names(folder / name) if name in present else np.zeros(0) for name in classes]
+        self.files = []
+        for name in classes:
+            images, others = _images_and_others(folder / name) if name in present else (np.zeros(0), [])
+            self.files.append(images)
+            strays += [f"{name}/{os.fsdecode(other)}" for other in others]
+        note_left_out(folder, "names that are no image in a class's folder", strays)
         counts = [len(names) for names in self.files]
         labels = np.repeat(np.arange(len(classes), dtype=np.int32), counts)
         places = np.concatenate([np.arange(count, dtype=np.int32) for count in counts])
@@ -99,9 +105,13 @@ def _class_folders(split: Path) -> list[str]:
     raise wrong_layout(f"{split} holds no folders: unpack or sort its images into one for each class", LAYOUT)
 
 
-def _image_names(folder: Path) -> Array:
-    if names := sorted(name for name in _visible(folder) if name.lower().endswith(_SUFFIXES)):
-        return np.array(names)
+def _images_and_others(folder: Path) -> tuple[Array, list[bytes]]:
+    images: list[bytes] = []
+    others: list[bytes] = []
+    for name in _visible(folder):
+        (images if name.lower().endswith(_SUFFIXES) else others).append(name)
+    if images:
+        return np.array(sorted(images)), others
     raise wrong_layout(f"{folder} holds no images: fill it or remove it", LAYOUT)
 
 
