@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ipaddress
 import socket
+import urllib.request
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -31,6 +32,7 @@ class Location:
         scheme, _, path = self.url.rpartition("://")
         self.path = path
         self.is_bucket = scheme in ("s3", "obs")
+        self._endpoint = ""
         if not self.is_bucket:
             self.fs = fsspec.filesystem("file", auto_mkdir=True)
             return
@@ -38,7 +40,9 @@ class Location:
             import s3fs
         except ImportError:
             raise InputError(f"{url} needs the package s3fs. {INSTALL_S3}") from None
-        self.fs = s3fs.S3FileSystem(**s3_options(scheme, env), use_listings_cache=False)
+        options = s3_options(scheme, env)
+        self._endpoint = options["endpoint_url"] or "https://s3.amazonaws.com"
+        self.fs = s3fs.S3FileSystem(**options, use_listings_cache=False)
         self.fs.retries = 1  # our callers know better whether to wait
 
     def check_writable(self) -> None:
@@ -68,9 +72,8 @@ class Location:
             raise
         except FileNotFoundError:
             what = "the bucket or the path" if self.is_bucket else "it"
-            raise InputError(
-                f"cannot {doing} {self.url}: {what} does not exist. Create it, or correct the name."
-            ) from None
+            message = f"cannot {doing} {self.url}: {what} does not exist. Create it, or correct the name."
+            raise InputError(naming_proxy(message, self._endpoint)) from None
         except Exception as error:  # botocore's errors have no base in common with OSError
             reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
             settings = (
@@ -78,7 +81,8 @@ class Location:
                 if self.is_bucket
                 else "the folder"
             )
-            raise StoreUnavailable(f"cannot {doing} {self.url}: {reason}. Check {settings}.") from None
+            message = f"cannot {doing} {self.url}: {reason}. Check {settings}."
+            raise StoreUnavailable(naming_proxy(message, self._endpoint)) from None
 
 
 def s3_options(scheme: str, env: Mapping[str, str]) -> dict[str, Any]:
@@ -105,6 +109,8 @@ def s3_options(scheme: str, env: Mapping[str, str]) -> dict[str, Any]:
     if (scheme == "obs" or host.endswith(".myhuaweicloud.com")) and not _is_address(host):
         # OBS takes path style for listing, and not for uploads.
         config["s3"] = {"addressing_style": "virtual"}
+    if _is_loopback(host):
+        config["proxies"] = {}
     region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION")
     return {
         "endpoint_url": endpoint,
@@ -114,6 +120,38 @@ def s3_options(scheme: str, env: Mapping[str, str]) -> dict[str, Any]:
         "client_kwargs": {"region_name": region} if region else {},
         "config_kwargs": config,
     }
+
+
+def proxy_for(url: str) -> str | None:
+    """The proxy that the environment names for a URL. None for loopback, which no proxy can reach."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return None
+    if _is_loopback(parts.hostname or "") or urllib.request.proxy_bypass(parts.netloc):
+        return None
+    return urllib.request.getproxies().get(parts.scheme)
+
+
+def naming_proxy(message: str, url: str) -> str:
+    """An error about `url`, with the proxy that may be its cause. Libraries can quote the proxy's login."""
+    if not (proxy := proxy_for(url)):
+        return message
+    login, at, place = proxy.split("://", 1)[-1].rpartition("@")
+    return (
+        f"{message.replace(login + at, '')} The request went by way of the proxy {place}; "
+        f"to connect directly, add {urlsplit(url).hostname} to no_proxy."
+    )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        # inet_aton reads short forms such as 127.1, as a connection does.
+        address = ipaddress.ip_address(host if ":" in host else socket.inet_aton(host))
+    except (OSError, ValueError):
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified  # a connection to 0.0.0.0 goes to loopback
 
 
 def _impatient_socket(address_info: tuple[Any, ...]) -> socket.socket:

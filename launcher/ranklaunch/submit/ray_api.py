@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ranklaunch.errors import LaunchError
+from ranklaunch.store.objects import naming_proxy, proxy_for
 
 LIVE_JOB_STATES = ("PENDING", "RUNNING")
 REATTACH_SECONDS = 600
@@ -28,6 +29,13 @@ class Unreachable(LaunchError):
     pass
 
 
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """Ray sends none. Following one would lose the token, and turn a submission into a GET that succeeds."""
+
+    def redirect_request(self, *_: Any, **__: Any) -> None:
+        return None
+
+
 class JobsApi:
     def __init__(self, address: str, token: str | None = None) -> None:
         self.address = address.rstrip("/")
@@ -38,9 +46,8 @@ class JobsApi:
     def check(self) -> None:
         code, body = self._call("GET", "/api/version")
         if code != 200 or b"ray_version" not in body:
-            raise Unreachable(
-                f"{self.address} is no Ray Jobs address. Give the dashboard's, usually on port 8265."
-            )
+            message = f"{self.address} is no Ray Jobs address. Give the dashboard's, usually on port 8265."
+            raise Unreachable(self._with_route(message))
 
     def upload(self, name: str, archive: bytes) -> None:
         path = f"/api/packages/gcs/{name}"
@@ -89,21 +96,17 @@ class JobsApi:
             except (OSError, http.client.HTTPException, ValueError) as error:
                 reason = getattr(error, "reason", error)
                 if not self._has_answered or (lost_at and time.monotonic() - lost_at > REATTACH_SECONDS):
-                    remedy = (
-                        "Check the address, and that the head runs with its dashboard open to this machine."
-                    )
-                    raise Unreachable(f"cannot reach {self.address}: {reason}. {remedy}") from None
+                    raise self._unreachable(reason) from None
                 if lost_at is None:
                     lost_at = time.monotonic()
-                    print(
-                        f"launch: lost the connection to {self.address} ({reason}); reattaching",
-                        file=sys.stderr,
-                    )
+                    message = f"launch: lost the connection to {self.address} ({reason}); reattaching."
+                    print(self._with_route(message), file=sys.stderr)
                 time.sleep(2)
                 self.reconnect()
         if code in (401, 403):
             problem = "refused the token" if self._token else "needs a token"
-            raise LaunchError(f"{self.address} {problem}. Put the cluster's own in RAY_AUTH_TOKEN.")
+            message = f"{self.address} {problem}. Put the cluster's own in RAY_AUTH_TOKEN."
+            raise LaunchError(self._with_route(message))
         self._has_answered = True
         return code, answer
 
@@ -113,21 +116,42 @@ class JobsApi:
         )
         if self._token:
             request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        proxies = {"https": self._proxy} if self._proxy else {}
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies), _NoRedirects)
         seconds = _ANSWER_SECONDS if self._has_answered else _FIRST_ANSWER_SECONDS
         try:
-            with urllib.request.urlopen(request, timeout=seconds) as response:
+            with opener.open(request, timeout=seconds) as response:
                 return response.status, response.read()
         except urllib.error.HTTPError as error:
             if error.code in _GATEWAY_ERRORS:
                 raise
+            if 300 <= error.code < 400:
+                elsewhere = error.headers.get("Location", "").partition("?")[0]
+                raise urllib.error.URLError(f"it redirects to {elsewhere}, which is not followed") from None
             return error.code, error.read()
+
+    @property
+    def _proxy(self) -> str | None:
+        """Only for https, which a proxy tunnels. Over http it would read the token and the job's secrets."""
+        return proxy_for(self.address) if self.address.startswith("https://") else None
+
+    def _with_route(self, message: str) -> str:
+        return naming_proxy(message, self.address) if self._proxy else message
+
+    def _unreachable(self, reason: object) -> Unreachable:
+        remedy = "Check the address, and that the head runs with its dashboard open to this machine."
+        if proxy_for(self.address) and not self._proxy:
+            remedy += (
+                " http_proxy is not used, since it would see the token: if there is no direct route, "
+                "give an https:// address, or forward the port with `ssh -L`."
+            )
+        return Unreachable(self._with_route(f"cannot reach {self.address}: {reason}. {remedy}"))
 
     def _expect_ok(self, doing: str, code: int, body: bytes) -> bytes:
         if code != 200:
             said = body.decode(errors="replace").strip().rpartition("\n")[2]
-            raise LaunchError(
-                f"{self.address} did not {doing} (HTTP {code}): {said}. See the head's dashboard log."
-            )
+            message = f"{self.address} did not {doing} (HTTP {code}): {said}. See the head's dashboard log."
+            raise LaunchError(self._with_route(message))
         return body
 
 
