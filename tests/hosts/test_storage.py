@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from network import Network
 
-from harness import Project, wait_until
+from harness import ROOT, Project, wait_until
 
 pytestmark = pytest.mark.cluster
 WEED = Path(sys.prefix) / "seaweedfs" / "bin" / "weed"  # scripts/test installs it
@@ -106,6 +106,39 @@ def test_a_run_outlasts_an_outage_and_resumes_from_the_store_on_another_machine(
         assert other.status(url)["state"] == "succeeded"
     finally:
         other.close()
+
+
+SAVING_TWICE = """
+import os, sys
+from pathlib import Path
+
+sys.path.append(sys.argv[1])
+from ranklaunch import api
+from ranklaunch.store.mirror import Mirror
+from ranklaunch.store.objects import Location
+from views.written_run import WrittenRun
+
+run, url = WrittenRun(Path("run")), "s3://bucket/twice"
+run.writer.record_start({}, {})
+mirror = Mirror(run.run, Location(url, os.environ))
+mirror.beat()
+reader = api.open_run(url)
+for word in (b"old", b"new"):
+    run.checkpoint(7, {"net.ckpt": word, word.decode(): b""})
+    mirror.push(everything=True)
+    folder = reader.checkpoint()
+    print((folder / "net.ckpt").read_text(), *sorted(os.listdir(folder)))
+print(*sorted(name for name in mirror.location.files() if name.startswith("checkpoints/")))
+"""
+
+
+def test_a_checkpoint_that_is_saved_again_replaces_the_one_in_the_bucket_and_in_a_copy(user):
+    command = [*user.prefix, sys.executable, "-c", SAVING_TWICE, ROOT / "tests"]
+    assert subprocess.check_output(command, cwd=user.folder, env=user.env, text=True).splitlines() == [
+        "old manifest.json net.ckpt old",
+        "new manifest.json net.ckpt new",
+        "checkpoints/7/manifest.json checkpoints/7/net.ckpt checkpoints/7/new",
+    ]
 
 
 def test_inputs_are_staged_once_on_each_node_and_cached(user, store, ray_python):

@@ -1,24 +1,25 @@
-"""A copy of the run folder in an object store, kept up while the run goes on."""
+"""A copy of the run folder in an object store, kept up while the run goes on, and reading it back."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import shutil
+import json
+import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
-from ranklaunch.store import parts
-from ranklaunch.store.checkpoints import MANIFEST
-from ranklaunch.store.durable import link_or_copy
-from ranklaunch.store.objects import Location
-from ranklaunch.store.paths import copy_folder, inside
-from ranklaunch.store.run import RunFolder, parsed_record
+from ranklaunch.store import copies, parts
+from ranklaunch.store.mirror_checkpoints import MirroredCheckpoints, places, stored_version
+from ranklaunch.store.mirror_claim import Claim
+from ranklaunch.store.objects import Location, StoreUnavailable
+from ranklaunch.store.paths import inside
+from ranklaunch.store.run import LIVE_STATES, RunFolder, parsed_record
 
 # An object cannot be appended to, so a growing file is sent again, and the larger the more rarely.
 _RESEND_BYTES_A_SECOND = 1 << 20
 _PLAIN_PARTS = [part for part in parts.EVERYTHING if part != "checkpoints"]
+_NOT_YET_ENDED = {"state": "running", "exit_code": None, "cause": None, "ended": None}
 
 
 def mirror_url(storage: str, run_id: str) -> str:
@@ -26,119 +27,138 @@ def mirror_url(storage: str, run_id: str) -> str:
 
 
 class Mirror:
+    """`push` sends the files and may take long, so another thread calls `beat` to show that the run lives."""
+
     def __init__(self, run: RunFolder, location: Location) -> None:
         self._run, self.location = run, location
-        self._sent: dict[str, tuple[tuple[int, int], float]] = {}  # by name: its version, and when
-        self._manifests: dict[str, bytes] | None = None  # of the checkpoints in the store, by folder
+        self._claim = Claim(location)
+        self._known_since = 0  # the `times_made` of the claim under which the next two were gathered
+        self._checkpoints: MirroredCheckpoints | None = None
+        self._sent: dict[str, tuple[str, float]] = {}  # by name: its stamp, and when
+        self._sending_records = threading.RLock()
+        self._sent_records: dict[str, tuple[int, bytes]] = {}  # by name: under which claim, and what
+        self._has_ended = False
+        # The run forgets these as it prunes, while a slow store may still hold their checkpoints.
+        self._scores: dict[str, float] = {}
+        self._best_steps: list[int] = []
+
+    def beat(self) -> None:
+        """Send the records of a live run. One that has ended still shows as live until all is sent."""
+        with self._sending_records, self.location.explained("write to"):
+            if self._has_ended:
+                return
+            self._claim.renew()
+            status = self._status()
+            if status["state"] not in LIVE_STATES:
+                status |= _NOT_YET_ENDED
+            steps = self._stored_steps()
+            scores = {step: score for step, score in self._scores.items() if int(step) in steps}
+            status |= {"heartbeat": time.time(), "scores": scores | status["scores"]}
+            if (best := self._best_stored_step()) is not None:
+                status["best_step"] = best
+            self._send_records(parts.records(self._run.path) | {"status.json": json.dumps(status).encode()})
 
     def push(self, everything: bool) -> None:
-        """Without `everything`, large files that were sent a short while ago wait."""
+        """Without `everything`, older checkpoints and large files that were sent a short while ago wait."""
         with self.location.explained("write to"):
-            if not self.location.is_bucket:
-                os.makedirs(self.location.path, mode=0o700, exist_ok=True)
-            self._push_checkpoints()
-            names = parts.in_order(parts.sizes(self._run.path, _PLAIN_PARTS))
-            for name in (*names, *parts.RECORDS):
-                self._push_file(name, everything)
+            has_ended = self._status()["state"] not in LIVE_STATES  # first, since then no file is missed
+            self._claim.renew()
+            if (times_made := self._claim.times_made) != self._known_since or self._checkpoints is None:
+                self._checkpoints = MirroredCheckpoints(self._run.path, self._claim)
+                self._sent, self._known_since = {}, times_made
+            self._checkpoints.push(lambda: self._status()["best_step"], self._prune, everything)
+            sizes = parts.sizes(self._run.path, _PLAIN_PARTS)
+            for name in parts.in_order(sizes):
+                self._push_file(name, 0 if everything else sizes[name] / _RESEND_BYTES_A_SECOND)
+            if everything and has_ended:
+                self._send_outcome()
+            elif everything:
+                self.beat()
 
-    def _push_checkpoints(self) -> None:
-        if self._manifests is None:
-            self._manifests = self._manifests_in_store()
-        local = [name for name in parts.sizes(self._run.path, ["checkpoints"]) if _is_manifest(name)]
-        folders = sorted((os.path.dirname(name) for name in local), key=lambda name: (len(name), name))
-        complete = [self._push_checkpoint(folder, self._manifests) for folder in reversed(folders)]
-        # Only once those that replace them are there.
-        for folder in set(self._manifests) - set(folders) if complete and all(complete) else ():
-            self._remove(folder)
-            del self._manifests[folder]
-
-    def _push_checkpoint(self, folder: str, in_store: dict[str, bytes]) -> bool:
-        held = self._run.path / ".mirroring"
-        shutil.rmtree(held, ignore_errors=True)
-        try:
-            if (self._run.path / folder / MANIFEST).read_bytes() == in_store.get(folder):
-                return True
-            # Links keep the files while a slow upload outlasts their pruning.
-            copy_folder(self._run.path / folder, held, link_or_copy)
-            manifest = (self._run.path / folder / MANIFEST).read_bytes()
-        except (FileNotFoundError, shutil.Error):
-            return False  # pruned just now
-        try:
-            if folder in in_store:
-                self._remove(folder)
-            in_store[folder] = b""  # begun, so that an interrupted upload is cleared away too
-            for path in held.rglob("*"):
-                if path.is_file() and path != held / MANIFEST:
-                    self.location.fs.put_file(str(path), self._remote(f"{folder}/{path.relative_to(held)}"))
-            self.location.fs.put_file(str(held / MANIFEST), self._remote(f"{folder}/{MANIFEST}"))
-            in_store[folder] = (held / MANIFEST).read_bytes()
-            return in_store[folder] == manifest
-        finally:
-            shutil.rmtree(held, ignore_errors=True)
-
-    def _push_file(self, name: str, everything: bool) -> None:
+    def _push_file(self, name: str, pause: float) -> None:
         path = self._run.path / name
-        info = path.stat()
-        version = info.st_size, info.st_mtime_ns
         sent, when = self._sent.get(name, (None, -float("inf")))
-        if version == sent or (
-            not everything and time.monotonic() - when < info.st_size / _RESEND_BYTES_A_SECOND
-        ):
-            return
-        with open(path, "rb") as source, self.location.fs.open(self._remote(name), "wb") as target:
-            shutil.copyfileobj(source, target)
-        self._sent[name] = version, time.monotonic()
+        if (stamp := copies.stamp(path)) != sent and time.monotonic() - when >= pause:
+            try:
+                self._claim.upload(path, name)
+            except FileNotFoundError:
+                if path.exists():
+                    raise
+                return  # an output that is being replaced
+            self._sent[name] = stamp, time.monotonic()
 
-    def _manifests_in_store(self) -> dict[str, bytes]:
-        names = [name for name in self.location.files() if name.startswith("checkpoints/")]
-        found = {"/".join(name.split("/")[:2]): b"" for name in names}
-        manifests = filter(_is_manifest, names)
-        return found | {
-            os.path.dirname(name): self.location.fs.cat_file(self._remote(name)) for name in manifests
-        }
+    def _prune(self) -> None:
+        assert self._checkpoints
+        self._status()
+        if superseded := self._checkpoints.superseded(self._best_stored_step()):
+            self.beat()  # the mirror must still be ours, and must not name one of these as its best
+            for checkpoint in superseded:
+                self._checkpoints.remove(checkpoint)
 
-    def _remove(self, folder: str) -> None:
-        for path in (f"{folder}/{MANIFEST}", folder):
-            with contextlib.suppress(FileNotFoundError):
-                self.location.fs.rm(self._remote(path), recursive=True)
+    def _send_outcome(self) -> None:
+        with self._sending_records:
+            self._claim.renew()
+            if self._claim.times_made != self._known_since:
+                raise StoreUnavailable(f"{self.location.url} was emptied while it was being written.")
+            self._send_records(parts.records(self._run.path))
+            self._has_ended = True
 
-    def _remote(self, name: str) -> str:
-        return f"{self.location.path}/{name}"
+    def _send_records(self, records: Mapping[str, bytes]) -> None:
+        for name, data in records.items():
+            if self._sent_records.get(name) != (sent := (self._claim.times_made, data)):
+                self._claim.write(name, data)
+                self._sent_records[name] = sent
+
+    def _status(self) -> dict[str, Any]:
+        """The run's own, whose scores are noted on the way."""
+        with self._sending_records:
+            status = self._run.stored_status()
+            self._scores |= status["scores"]
+            if status["best_step"] not in (None, *self._best_steps[-1:]):
+                self._best_steps.append(status["best_step"])
+            return status
+
+    def _stored_steps(self) -> set[int]:
+        return self._checkpoints.steps() if self._checkpoints else set()
+
+    def _best_stored_step(self) -> int | None:
+        steps = self._stored_steps()
+        return next((step for step in reversed(self._best_steps) if step in steps), None)
 
 
-def download(location: Location, folder: Path, wanted: Collection[str]) -> dict[str, int]:
-    """Bring the records and the wanted parts up to date. Returns the sizes of all files in the store."""
+def download(location: Location, folder: Path, wanted: Collection[str]) -> list[int]:
+    """Bring the records and the wanted parts up to date. Returns the steps of the store's checkpoints."""
+    stored_as: dict[str, str] = {}
+    steps: list[int] = []
+
+    def list_store() -> copies.Listing:
+        files = {name: info for name, info in location.files().items() if not info.get("islink")}
+        checkpoints = places(files)
+        steps[:] = sorted(step for step in map(copies.step_of, checkpoints) if step >= 0)
+        found = {}
+        for name, info in files.items():
+            if parts.belongs(name, wanted) and not name.startswith("checkpoints/"):
+                found[name] = info["size"], str([info.get(key) for key in ("ETag", "ino", "mtime")])
+        for checkpoint, place in checkpoints.items() if "checkpoints" in wanted else ():
+            version = stored_version(location, place) or "pruned"
+            for name in files:
+                final = name.replace(place, checkpoint, 1)
+                if copies.checkpoint_of(name) == place and parts.belongs(final, wanted):
+                    found[final], stored_as[final] = (files[name]["size"], version), name
+        return found
+
+    def fetch(name: str, target: Path) -> None:
+        location.fs.get_file(f"{location.path}/{stored_as.get(name, name)}", str(target))
+
     with location.explained("read"):
         parsed_record(_record(location, "run.json"), location.url)  # first: another format has other files
         records = {name: _record(location, name) for name in parts.RECORDS}
-        remote = {name: info["size"] for name, info in location.files().items() if not info.get("islink")}
-        local = parts.sizes(folder, wanted)
-        for name in parts.in_order(name for name in remote if parts.belongs(name, wanted)):
-            is_uncommitted = name.startswith("checkpoints/") and _manifest_of(name) not in remote
-            if remote[name] != local.get(name) and not is_uncommitted:
-                target = folder / inside(name)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                with contextlib.suppress(FileNotFoundError):  # pruned meanwhile
-                    location.fs.get_file(f"{location.path}/{name}", str(target))
-        for name, data in records.items():
-            (folder / name).write_bytes(data)
-        return remote
-
-
-def committed_steps(names: Collection[str]) -> list[int]:
-    folders = (name.split("/")[1] for name in names if _is_manifest(name))
-    return sorted(int(folder) for folder in folders if folder.isdecimal())
+        copies.refresh(folder, wanted, list_store, fetch)
+        copies.write_records(folder, records)
+    return steps
 
 
 def _record(location: Location, name: str) -> bytes:
     if location.is_bucket:
         return bytes(location.fs.cat_file(f"{location.path}/{name}"))
     return parts.record_file(Path(location.path), name).read_bytes()
-
-
-def _manifest_of(name: str) -> str:
-    return "/".join([*name.split("/")[:2], MANIFEST])
-
-
-def _is_manifest(name: str) -> bool:
-    return name.startswith("checkpoints/") and name == _manifest_of(name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
@@ -21,9 +22,10 @@ EVERYTHING = (
     "rank_table.json",
     "workdir.tar",
 )
-# Small, replaced whole, and copied last: what they say must already be there.
+# Small and replaced whole. The last one makes a folder a run.
 RECORDS = ("spec.yaml", "start.json", "status.json", "run.json")
 _ONLY_HERE = ("driver.lock", "driver.log", "requests", "work", "workdir")
+_MANIFEST = re.compile(r"checkpoints/[^/]+/manifest\.json")
 
 
 def sizes(folder: Path, parts: Collection[str]) -> dict[str, int]:
@@ -42,6 +44,11 @@ def record_file(folder: Path, name: str) -> Path:
     """One of the `RECORDS`, without which a copy would be no run."""
     _refuse_link(folder, folder / name)
     return folder / name
+
+
+def records(folder: Path) -> dict[str, bytes]:
+    """Read before the files and written after them, so that a copy that shows an ended run has them all."""
+    return {name: record_file(folder, name).read_bytes() for name in RECORDS}
 
 
 def refuse_links_that_lead_out(folder: Path) -> None:
@@ -74,5 +81,5 @@ def belongs(name: str, parts: Collection[str]) -> bool:
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    """A manifest after its files, and an index after its log."""
-    return sorted(names, key=lambda name: (name.endswith(("/manifest.json", ".index")), name))
+    """An index after its log, and a checkpoint's manifest after all its files."""
+    return sorted(names, key=lambda name: (bool(_MANIFEST.fullmatch(name)), name.endswith(".index"), name))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ranklaunch.errors import LaunchError
-from ranklaunch.store import parts
+from ranklaunch.store import copies, parts
 from ranklaunch.store.run import LIVE_STATES, RunFolder
 from ranklaunch.store.runs import submitted_root
 from ranklaunch.submit.handles import SubmittedRun
@@ -55,6 +55,7 @@ class CopiedRun(SubmittedRun):
 def check_pulled(run: RunFolder) -> None:
     if not run.is_run():
         raise LaunchError("the job has not started, so there is nothing to pull yet. See `launch status`.")
+    (run.path / copies.VERSIONS_FILE).unlink(missing_ok=True)  # nothing refreshes this copy
     for step in run.checkpoints.steps():
         if isinstance(run.checkpoints.examine(step), str):
             run.checkpoints.quarantine(step)

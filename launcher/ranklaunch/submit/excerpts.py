@@ -9,45 +9,48 @@ from pathlib import Path
 from typing import Any
 
 from ranklaunch.node.files import write_at
-from ranklaunch.store import parts
-from ranklaunch.store.durable import replace_file
+from ranklaunch.store import copies, parts
 from ranklaunch.store.paths import inside
 from ranklaunch.store.run import RunFolder
 
 EXCERPT_BYTES = 32 << 20
 
 
-def cut(run: RunFolder, wanted: Collection[str], have: Mapping[str, int]) -> tuple[dict[str, Any], bytes]:
+def cut(run: RunFolder, wanted: Collection[str], have: copies.Listing) -> tuple[dict[str, Any], bytes]:
     status = run.status()  # first, so that the logs of a run that has ended are complete
-    records = {name: parts.record_file(run.path, name).read_text("utf-8") for name in parts.RECORDS}
-    sizes = parts.sizes(run.path, wanted)
-    gone = [name for name in have if have[name] > sizes.get(name, -1)]
+    records = {name: data.decode() for name, data in parts.records(run.path).items()}
+    files = copies.listing(run.path, wanted)
+    offsets = {
+        name: size
+        for name, (size, version) in have.items()
+        if name in files and version == files[name][1] and size <= files[name][0]
+    }
     pieces, payload, left = [], io.BytesIO(), 0
-    for name in parts.in_order(sizes):
-        offset = 0 if name in gone else have.get(name, 0)
+    for name in parts.in_order(files):
+        offset, size = offsets.get(name, 0), files[name][0]
         room = EXCERPT_BYTES - payload.tell()
-        left += max(0, sizes[name] - offset - room)
-        if room and (offset < sizes[name] or name not in have or name in gone):
+        left += max(0, size - offset - room)
+        if (room and offset < size) or (not size and name not in offsets):
             with contextlib.suppress(FileNotFoundError), open(run.path / name, "rb") as file:
                 file.seek(offset)
-                pieces.append((name, offset, payload.write(file.read(min(room, sizes[name] - offset)))))
+                pieces.append((name, offset, payload.write(file.read(min(room, size - offset)))))
+    versions = {name: files[name][1] for name, _, _ in pieces}
+    now = copies.listing(run.path, wanted) if pieces else {}
+    left += sum(name in now and now[name][1] != versions[name] for name in versions)  # replaced meanwhile
     return {
         "status": status,
         "records": records,
-        "gone": gone,
+        "gone": [name for name in have if name not in offsets],
         "pieces": pieces,
+        "versions": versions,
         "left": left,
     }, payload.getvalue()
 
 
 def apply(folder: Path, excerpt: Mapping[str, Any], payload: bytes) -> None:
-    for name in excerpt["gone"]:
-        path = folder / inside(name)
-        path.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            path.parent.rmdir()  # a pruned checkpoint's
+    copies.remove(folder, excerpt["gone"])
     data = io.BytesIO(payload)
     for name, offset, size in excerpt["pieces"]:
         write_at(folder / inside(name), offset, data.read(size))
-    for name in parts.RECORDS:
-        replace_file(folder / name, excerpt["records"][name], sync=False)
+    copies.note_versions(folder, excerpt["versions"])
+    copies.write_records(folder, {name: text.encode() for name, text in excerpt["records"].items()})

@@ -41,17 +41,15 @@ def copy_from_mirror(url: str, folder: Path, wanted: Collection[str]) -> dict[st
                 os.path.basename(path) for path in location.fs.ls(location.path, detail=False)[-10:]
             )
             raise InputError(f"{url} is no run's mirror. Add the run's id; it holds {inside or 'nothing'}.")
-    names = mirror.download(location, folder, wanted)
+    steps = mirror.download(location, folder, wanted)
     copy = RunFolder(folder)
     stored = copy.stored_status()
-    checkpoints = [
-        {"step": step, "path": f"{url}/checkpoints/{step}"} for step in mirror.committed_steps(names)
-    ]
-    state = "lost" if stored["state"] in LIVE_STATES and not _driver_may_live(stored) else stored["state"]
+    checkpoints = [{"step": step, "path": f"{url}/checkpoints/{step}"} for step in steps]
+    state = "lost" if stored["state"] in LIVE_STATES and not driver_may_live(stored) else stored["state"]
     return copy.status() | {"state": state, "path": url, "checkpoints": checkpoints}
 
 
-def _driver_may_live(status: dict[str, Any]) -> bool:
+def driver_may_live(status: dict[str, Any]) -> bool:
     if status["driver"]["host"] == socket.gethostname() and not psutil.pid_exists(status["driver"]["pid"]):
         return False
     return bool(time.time() - status["heartbeat"] < STALE_HEARTBEAT_SECONDS)

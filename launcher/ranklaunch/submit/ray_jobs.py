@@ -15,8 +15,7 @@ from typing import Any
 
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.spec.secrets import Secrets, secrets_named_in
-from ranklaunch.store import parts
-from ranklaunch.store.run import LIVE_STATES
+from ranklaunch.store import copies
 from ranklaunch.store.runs import submitted_root
 from ranklaunch.submit import excerpts, frames, package
 from ranklaunch.submit.copied import CopiedRun
@@ -153,7 +152,7 @@ class RayRun(CopiedRun):
         job = self.api.job(self.run_id)  # before the folder, which a job that has ended will not make later
         while True:
             excerpt, payload = self._ask(
-                {"about": "files", "wanted": list(wanted), "have": parts.sizes(folder, wanted)}
+                {"about": "files", "wanted": list(wanted), "have": copies.held(folder, wanted)}
             )
             if "status" not in excerpt:
                 return self._before_start(job)
@@ -166,9 +165,7 @@ class RayRun(CopiedRun):
                     f"address. Give the job a `storage`, or copy {status['path']} from the head."
                 )
             excerpts.apply(folder, excerpt, payload)
-            if not excerpt["left"] or (
-                status["state"] in LIVE_STATES and len(payload) < excerpts.EXCERPT_BYTES
-            ):
+            if not excerpt["left"]:
                 return status
 
     def _before_start(self, job: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Any
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.spec.secrets import secrets_of
-from ranklaunch.store import parts
+from ranklaunch.store import copies, parts
 from ranklaunch.store.run import LIVE_STATES, RunFolder
 from ranklaunch.store.runs import runs_root
 from ranklaunch.submit.copied import check_pulled
@@ -115,12 +115,14 @@ class SlurmRun(SubmittedRun):
         return bool(fruitless < fruitless_limit)
 
     def pull(self, folder: Path) -> None:
-        for name in parts.in_order(parts.sizes(self.path, parts.EVERYTHING)):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with contextlib.suppress(FileNotFoundError):  # pruned meanwhile
-                shutil.copyfile(self.path / name, folder / name)
-        for name in parts.RECORDS:
-            shutil.copyfile(parts.record_file(self.path, name), folder / name)
+        records = parts.records(self.path)
+        copies.refresh(
+            folder,
+            parts.EVERYTHING,
+            lambda: copies.listing(self.path, parts.EVERYTHING),
+            lambda name, target: shutil.copyfile(self.path / name, target),
+        )
+        copies.write_records(folder, records)
         check_pulled(RunFolder(folder))
 
     def _queue_state(self, job: str) -> str:
