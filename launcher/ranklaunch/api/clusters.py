@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import shutil
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -20,13 +19,14 @@ from ranklaunch.store import stored_spec, workdir
 from ranklaunch.store.durable import replace_file
 from ranklaunch.store.objects import Location
 from ranklaunch.store.paths import make_private
-from ranklaunch.store.run import LIVE_STATES, STALE_HEARTBEAT_SECONDS, RunFolder
+from ranklaunch.store.run import RunFolder
 from ranklaunch.store.runs import runs_root
 from ranklaunch.store.writer import RunWriter
 from ranklaunch.submit import package
 from ranklaunch.submit.handles import SubmittedRun
 from ranklaunch.submit.kuberay import KubeRaySubmission
 from ranklaunch.submit.mirrored import MirroredRun
+from ranklaunch.submit.one_driver import refuse_live_mirror
 from ranklaunch.submit.order import Order, Submission
 from ranklaunch.submit.ray_jobs import RayJobsSubmission, RayRun
 from ranklaunch.submit.slurm import SlurmRun, SlurmSubmission
@@ -104,18 +104,7 @@ def pull(run: SubmittedRun, folder: Path, tell: Callable[[str], None]) -> RunFol
 def _job_from_mirror(
     run: MirroredRun, target: Target | None, overrides: Sequence[str], tell: Callable[[str], None]
 ) -> jobs.Job:
-    first = run.status()
-    if first["state"] in LIVE_STATES:
-        tell(
-            f"the mirror shows a live run; waiting up to {STALE_HEARTBEAT_SECONDS} s to see if its driver "
-            "is gone"
-        )
-    while (status := run.status())["state"] in LIVE_STATES:
-        if status["heartbeat"] != first["heartbeat"]:
-            raise InputError(
-                f"{status['id']} is still running on {status['driver']['host']}. Stop it there first."
-            )
-        time.sleep(1)
+    refuse_live_mirror(Location(run.handle, os.environ), tell)
     folder = runs_root() / run.run_id
     if folder.exists():
         raise InputError(f"this run is already in {folder}. Resume that, or move it away to use the mirror.")
