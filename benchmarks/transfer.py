@@ -94,9 +94,10 @@ def _plain_reader() -> Any:
     import ray
 
     class Reader:
-        def read(self, path: str, offset: int, size: int) -> bytes:
+        def read(self, path: str, offset: int, size: int) -> Any:
+            # Through shared memory, as with Ray's defaults, which the private Ray changes.
             with open(path, "rb") as file:
-                return os.pread(file.fileno(), size, offset)
+                return ray.put(os.pread(file.fileno(), size, offset))
 
     return ray.remote(Reader).options(num_cpus=0).remote()
 
@@ -123,6 +124,6 @@ def _chunks(reader: Any, path: Path) -> Iterator[bytes]:
     for offset in range(0, path.stat().st_size, _CHUNK_BYTES):
         moving.append(reader.read.remote(str(path), offset, _CHUNK_BYTES))
         if len(moving) == _IN_FLIGHT:
-            yield ray.get(moving.popleft())
+            yield ray.get(ray.get(moving.popleft()))
     while moving:
-        yield ray.get(moving.popleft())
+        yield ray.get(ray.get(moving.popleft()))

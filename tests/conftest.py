@@ -2,6 +2,7 @@ import contextlib
 import functools
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -27,6 +28,15 @@ def project(tmp_path):
     made = Project(tmp_path / "project")
     yield made
     made.close()
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", folder], check=True)
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 def starts_ray(item):

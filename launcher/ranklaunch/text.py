@@ -1,7 +1,7 @@
 """Text that people write, however their editor saved it, and ranks and times as people read them."""
 
 import codecs
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ranklaunch.errors import InputError
@@ -40,6 +40,11 @@ def rank_ranges(numbers: Iterable[int]) -> str:
         else:
             spans.append([number, number])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
+
+
+def some_of(names: Sequence[str], most: int = 10) -> str:
+    """Such as a, b and 3 more."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def duration(seconds: float) -> str:

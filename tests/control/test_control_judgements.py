@@ -47,12 +47,17 @@ KNOWN = {
     ("exception", Blame.CAUSE, True): "EI0007|EI0019|EJ0001|aclrtSetDevice failed|Duplicate GPU detected"
     "|registered repeatedly",
     ("oom", Blame.CAUSE, True): "EI0011|EL0004|Memory not enough|memory isn't enough|Out of Memory"
-    "|Out of memory error on GPU 0|Malloc device memory failed|MemoryError",
+    "|Out of memory error on GPU 0|Malloc device memory failed|MemoryError"
+    "|Allocate dynamic workspace memory failed|Malloc memory failed, type: 1|Memory isn't enough"
+    "|The device memory is not enough|Failed to malloc 512 bytes|std::bad_alloc|Cannot allocate memory"
+    "|NPU out of memory. Tried to allocate 2 GiB|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED"
+    "|rtMalloc failed, runtime result = 207001|ResourceExhaustedError|Unable to allocate 7.28 TiB",
     ("disk_full", Blame.CAUSE, False): "No space left on device|Disk quota exceeded",
     ("exception", Blame.UNCLEAR, True): "EI0012|EI0013|unhandled cuda error|unhandled system error",
     ("exception", Blame.VICTIM, True): "EI0002|EI0006|EI0015|remote process exited"
     "|Connection closed by remote peer|Topology build timed out|The state of the cluster is error"
-    "|Failed to connect to the meta server|is the first one timed out",
+    "|Failed to connect to the meta server|is the first one timed out|runtime result = 507046"
+    "|Watchdog caught collective operation timeout|Timed out waiting 1800000ms for recv operation",
 }
 
 
@@ -63,6 +68,44 @@ def test_known_errors(text, meaning):
     failure = ended(raised=f"RuntimeError: {text}")
     assert (failure.kind, failure.blame, failure.retry) == meaning
     assert failure.advice and ended(lines=[f"[ERROR] {text}"]).advice == failure.advice
+
+
+def test_only_a_wait_in_vain_is_a_time_out():
+    texts = [
+        "EI0002",
+        "Stream synchronize timeout",
+        "remote process exited",
+        "loss 0.5070461",
+        "read timed out",
+    ]
+    assert [text for text in texts if ended(raised=f"RuntimeError: {text}").is_time_out] == texts[:2]
+
+
+RULER = "-" * 52
+
+
+@pytest.mark.parametrize(
+    ("raised", "headline"),
+    [
+        ("TypeError: \n\n  x must be a Tensor\n  but it is None", "TypeError: x must be a Tensor"),
+        (
+            f"RuntimeError: \n{RULER}\n- Kernel error:\n{RULER}\nLaunch failed\nmore",
+            "RuntimeError: Launch failed",
+        ),
+        (
+            "ValueError: these keys are missing:\n  conv1\n  conv2",
+            "ValueError: these keys are missing: conv1",
+        ),
+        ("KeyError: " + "k" * 4000, "KeyError: " + "k" * 490 + "…"),
+    ],
+    ids=["blank start", "MindSpore's sections", "a list", "one long line"],
+)
+def test_a_long_error_has_a_headline_that_says_something(raised, headline):
+    assert ended(raised=raised).message == headline
+
+
+def test_a_known_error_counts_wherever_it_stands_in_a_long_message():
+    assert ended(raised="RuntimeError: Launch failed\n" + "detail\n" * 900 + "EL0004").kind == "oom"
 
 
 def test_earlier_connection_trouble_does_not_make_a_victim():

@@ -345,3 +345,78 @@ def test_ranks_that_each_train_alone_are_warned_once(size, joins, warnings):
     gang.each(ev.MadeOptimizer)
     told = gang.each(ev.Stepped, 1) + gang.each(ev.Stepped, 2)
     assert ["believes that it is rank 0" in action.text for action in told] == [True] * warnings
+
+
+def test_ranks_that_each_trained_alone_are_no_identical_replicas():
+    gang = Gang()
+    gang.each(ev.MadeOptimizer)
+    gang.each(ev.Digested, "equal", "basis")
+    gang.each(ev.Exited, None)
+    told, finish = gang.send(ev.Settled)
+    assert "trains alone" in told.text and finish.replicas == "unchecked"
+
+
+TIMED_OUT = {"blame": Blame.VICTIM, "is_time_out": True}
+
+
+def test_a_collectives_time_out_is_a_hang_of_the_rank_that_is_behind():
+    gang = Gang(4)
+    gang.steps(3, 1)
+    for rank in (0, 1, 3):
+        gang.send(ev.Stepped, rank, 4)
+    gang.fail(3, **TIMED_OUT)
+    assert gang.wait(1) == [ev.TakeStacks()]
+    assert gang.fail(0, **TIMED_OUT) == []
+    assert gang.send(ev.StacksTaken, {2: ["read (data.py:9)"]}, []) == END
+    cause = gang.settle().cause
+    assert (cause.failure.kind, cause.failure.rank, cause.others) == ("hang", 2, (((0, 3), "boom"),))
+    assert cause.failure.message == "hang: rank 3 timed out in a collective; it is behind the others"
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_time_out_is_no_hang_where_a_rank_has_failed_of_itself(is_late):
+    gang = Gang(3)
+    gang.fail(0, **TIMED_OUT)
+    assert not is_late or gang.wait(1) == [ev.TakeStacks()]
+    gang.fail(1, "oom")
+    assert gang.wait(1) == END and gang.settle().cause.failure.kind == "oom"
+
+
+@pytest.mark.parametrize(("timeouts", "limit"), [({}, 900), ({"step": 20}, 20)])
+def test_a_later_program_of_the_command_can_hang(timeouts, limit):
+    gang = Gang(timeouts=timeouts)
+    gang.steps(5, 1)
+    gang.each(ev.AtBarrier, False)
+    gang.each(ev.EnteredPhase, "continuing")
+    assert gang.hangs_after(limit)
+
+
+def test_a_later_program_that_prints_may_take_any_time():
+    gang = Gang()
+    gang.steps(5, 1)
+    gang.each(ev.EnteredPhase, "continuing")
+    assert all(gang.wait(800) == gang.send(ev.Printed, 0) == [] for _ in range(100))
+
+
+def test_ranks_that_save_at_different_steps_are_told_while_they_run():
+    gang = Gang(checkpoints={"ranks": "all"})
+    assert gang.send(ev.CheckpointArrived, 0, 10) == gang.send(ev.CheckpointArrived, 1, 11) == []
+    [warning] = gang.send(ev.CheckpointArrived, 0, 20)
+    assert "not every rank saved step 10: not kept" in warning.text
+    assert gang.send(ev.CheckpointArrived, 1, 21) == []
+
+
+@pytest.mark.parametrize(("retry", "attempts"), [({}, 1), ({"max": 2}, 3), ({"max": 1, "node_losses": 1}, 3)])
+def test_either_budget_survives_the_death_of_ray(retry, attempts):
+    gang = Gang(retry=retry)
+    while isinstance(gang.crash(kind="ray_lost"), ev.Restart):
+        gang.start(after=60)
+    assert gang.machine.attempt == attempts
+
+
+def test_a_stop_that_left_outputs_behind_is_no_success():
+    gang = Gang()
+    gang.each(ev.Exited, None)
+    gang.stop()
+    gang.send(ev.CutShort)
+    assert gang.settle() == ev.Finish("stopped", 143)

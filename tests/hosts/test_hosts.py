@@ -154,6 +154,31 @@ def test_with_min_nodes_it_goes_on_alone_and_the_cut_off_side_takes_ray_down(pro
     assert pair.a.processes() == []
 
 
+def test_a_remote_raylets_death_and_an_edit_leave_one_code_on_all_nodes_and_every_output(project, pair):
+    script = (
+        "echo {0} | tee $LAUNCH_OUTPUT_DIR/own-$LAUNCH_ATTEMPT > made-$LAUNCH_ATTEMPT.txt; echo step: 1\n"
+    )
+    script += "while [ $LAUNCH_ATTEMPT != 3 ]; do sleep 0.05; done"
+    project.write("work.sh", script.format("old"))
+    spec = project.spec(
+        run="sh work.sh", framework="none", ranks=1, outputs="made-*", retry={"max": 2, "backoff": 0}
+    )
+    job = project.start(spec, *pair.over_ssh(), "--run-dir", "run")
+    project.await_steps()
+    named("raylet", pair.b.processes())[0].kill()
+    project.await_status(lambda _: "attempt 2: starting" in job.console.read_text())
+    rank = psutil.Process(project.await_steps(attempt=2)["ranks"][0]["pid"])
+    project.write("draft", script.format("new")).rename(project.folder / "work.sh")
+    rank.kill()
+    console = project.finish(job)
+    assert "Ray's raylet on b died" in console and "attempt 3 runs the new one: work.sh" in console
+    collected = {path.name: path.read_text() for path in (project.folder / "run/outputs/rank-1").iterdir()}
+    versions = {1: "old\n", 2: "old\n", 3: "new\n"}
+    assert collected == {name.format(n): versions[n] for name in ("own-{}", "made-{}.txt") for n in versions}
+    wait_until(lambda: not pair.b.processes(), "sshd has closed the connection")
+    assert pair.b.run(f"ls -A {pair.b.scratch}") == ""
+
+
 def test_a_lost_node_has_a_budget_of_its_own(project, pair):
     job = project.start(stepper(project, retry={"max": 3}), *pair.on_a_cluster(), "--run-dir", "run")
     project.await_steps(12)

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -116,7 +115,7 @@ done; exit $((2 - LAUNCH_ATTEMPT))"""
     assert stored_steps(project.status()) == [4, 5]
 
 
-def test_outputs_are_collected_after_a_failure_and_an_idle_watch_is_warned_of(project):
+def test_outputs_are_collected_after_a_failure_for_which_an_idle_watch_is_not_blamed(project):
     command = (
         "echo $RANK_ID > $LAUNCH_OUTPUT_DIR/own.txt; mkdir -p plots; echo x > plots/a.png; sleep 0.3; exit 4"
     )
@@ -125,7 +124,7 @@ def test_outputs_are_collected_after_a_failure_and_an_idle_watch_is_warned_of(pr
     outputs = project.folder / "run" / "outputs"
     collected = {str(path.relative_to(outputs)): path.read_text() for path in outputs.rglob("*.*")}
     assert collected == {"rank-0/own.txt": "0\n", "rank-1/own.txt": "1\n", "rank-0/plots/a.png": "x\n"}
-    assert "checkpoints.watch (*.ckpt) matched no new file" in done.stderr
+    assert "WARNING" not in done.stderr
 
 
 def test_the_best_checkpoint_stays_beside_the_newest(project):
@@ -189,15 +188,6 @@ def test_a_healthy_rank_may_pause_for_a_minute(project):
     assert [point["value"] for point in project.metrics("total")] == [2.0] * 10
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    folder = tmp_path / "disk"
-    folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", folder], check=True)
-    yield folder
-    subprocess.run(["umount", "--lazy", folder], check=True)
-
-
 @pytest.mark.cluster
 def test_a_full_disk_on_the_driver_leaves_the_earlier_checkpoints_whole(project, small_disk):
     spec = stepper(project, "--bytes 10000000", ranks=1, retry={"max": 2})
@@ -206,6 +196,8 @@ def test_a_full_disk_on_the_driver_leaves_the_earlier_checkpoints_whole(project,
     assert "Traceback" not in done.stderr
     status = project.status(small_disk / "run")
     assert (status["cause"]["kind"], status["attempts"], stored_steps(status)) == ("disk_full", 1, [5, 10])
+    [unstored] = project.temp.glob("*/rank-0/unstored-checkpoint-*/weights.bin")
+    assert str(unstored.parents[2]) in done.stdout and unstored.stat().st_size == 10_000_000
     assert project.launch("checkpoint", small_disk / "run").stdout.endswith("/10\n")
 
 

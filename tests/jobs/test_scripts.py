@@ -57,7 +57,7 @@ def test_without_its_gradient_reduction_it_is_reported_as_diverged(project):
 
 
 def test_ranks_that_all_believe_they_are_rank_0_are_warned_of(project):
-    done = project.launch(project.spec("model_train.py", run=f"{TRAIN} --alone", check_replicas=False))
+    done = project.launch(project.spec("model_train.py", run=f"{TRAIN} --alone"))
     assert "every rank believes that it is rank 0" in done.stderr
     assert project.status()["replicas"] == "unchecked"
 

@@ -10,57 +10,14 @@ import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from one_rank import Rank, of_kind, run_python
 
-from ranklaunch.cluster.bundle import unpack_code
 from ranklaunch.node import memory, spool, stacks
 from ranklaunch.node.claims import Claims
 from ranklaunch.node.output import OutputStream
 from ranklaunch.node.spool import Spool
-from ranklaunch.node.supervision import Supervision
 from ranklaunch.node.watch import CheckpointWatch
 from ranklaunch_worker import protocol
-
-
-class Rank:
-    def __init__(self, folder, argv, watch=None):
-        unpack_code(folder)
-        env = {
-            "PATH": os.defpath,
-            "PYTHONPATH": f"{folder}/lib",
-            protocol.CHANNEL_VARIABLE: f"{folder}/channel",
-        }
-        order = {
-            "attempt": 1,
-            "rank": 0,
-            "argv": argv,
-            "env": env,
-            "cwd": str(folder),
-            "cpus": (),
-            "secrets": {},
-        }
-        order |= {"patterns": [], "common_lines": True, "epochs": (None, 0)}
-        self._events, self._logs = Spool(folder / "events"), Spool(folder / "logs")
-        self.supervision = Supervision(order, self._events, self._logs, watch)
-        self.events = []
-
-    async def until(self, kind):
-        while not (found := [event for event in self.events if event["kind"] == kind]):
-            self.events += await self._events.take(1)
-        return found[0]
-
-    async def output(self):
-        return b"".join(chunk[-1] for chunk in await self._logs.take(0.1))
-
-
-def run_python(folder, program):
-    async def run():
-        rank = Rank(folder, [sys.executable, "-c", program])
-        await rank.until("exit")
-        await rank.supervision.finished
-        rank.events += await rank._events.take(0.01)
-        return rank.events, await rank.output()
-
-    return asyncio.run(asyncio.wait_for(run(), 60))
 
 
 def test_a_metric_past_the_limits_is_dropped_with_a_note(tmp_path):
@@ -68,10 +25,6 @@ def test_a_metric_past_the_limits_is_dropped_with_a_note(tmp_path):
     events, _ = run_python(tmp_path, program)
     assert [point[2] for event in of_kind(events, "metrics") for point in event["points"]] == [{"loss": 2}]
     assert "250 characters" in of_kind(events, "note")[0]["text"]
-
-
-def of_kind(events, kind):
-    return [event for event in events if event["kind"] == kind]
 
 
 @pytest.mark.parametrize(
@@ -105,9 +58,10 @@ def test_a_command_line_program_that_replaces_its_arguments_keeps_its_traceback(
         "assert p.exitcode == 5",
         "import sys\ntry: 1 / 0\nexcept Exception: sys.excepthook(*sys.exc_info())",
         "import sys\ndef test():\n try: 1 / 0\n except Exception as e: sys.last_value = e\ntest()",
+        "import _thread\ntry: _thread.exit()\nexcept SystemExit: pass",
         "import sys; assert 'random' not in sys.modules; print('step: 1 loss: \\u0131nf')",
     ],
-    ids=["caught", "helper", "thread", "fork", "logged", "test runner", "odd line"],
+    ids=["caught", "helper", "thread", "fork", "logged", "test runner", "raised by C", "odd line"],
 )
 def test_what_a_script_survives_is_no_failure(tmp_path, program):
     events, _ = run_python(tmp_path, program)
@@ -124,6 +78,41 @@ for step in (1, 2):
 """
     events, _ = run_python(tmp_path, program)
     assert [(offer["step"], offer["files"][0]["size"]) for offer in of_kind(events, "checkpoint")] == [(2, 1)]
+
+
+def test_a_checkpoint_holds_what_its_links_lead_to_and_names_what_it_cannot_hold(tmp_path):
+    program = """
+import os, pathlib, ranklaunch_worker as job
+os.makedirs("vocabulary/zh"); pathlib.Path("vocabulary/zh/words").write_text("x")
+with job.checkpoint(1) as folder:
+    for name, target in {"tokens": os.path.abspath("vocabulary"), "broken": "absent", "up": ".."}.items():
+        (folder / name).symlink_to(target)
+"""
+    [offer] = of_kind(run_python(tmp_path, program)[0], "checkpoint")
+    assert ([file["name"] for file in offer["files"]], offer["left_out"]) == (
+        ["tokens/zh/words"],
+        ["broken", "up"],
+    )
+
+
+def test_an_image_that_the_node_cannot_write_costs_only_itself(tmp_path):
+    program = """
+import resource, signal, numpy, ranklaunch_worker as job
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN); resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+job.report_image(3, "noise", numpy.random.rand(200, 200))
+"""
+    events, _ = run_python(tmp_path, program)
+    assert "File too large" in of_kind(events, "lost_image")[0]["text"]
+    assert of_kind(events, "exit")[0]["code"] == 0
+
+
+def test_a_fault_in_the_supervisor_is_told_as_its_own(tmp_path):
+    program = "import ranklaunch_worker.session as session, time; session.send('metrics'); time.sleep(3600)"
+
+    async def run():
+        return await Rank(tmp_path, [sys.executable, "-c", program]).until("unsupervised")
+
+    assert asyncio.run(asyncio.wait_for(run(), 60))["text"] == "KeyError('values')"
 
 
 def test_a_watched_file_is_offered_at_its_step_though_the_rank_is_killed(tmp_path):

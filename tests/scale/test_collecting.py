@@ -3,13 +3,13 @@
 import asyncio
 import os
 import resource
-from types import SimpleNamespace
 
 import pytest
 
 from ranklaunch.cluster import transfer
 from ranklaunch.control.events import Commit
 from ranklaunch.driver.collector import Collector
+from ranklaunch.driver.outputs import Outputs
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.errors import LaunchError
 from ranklaunch.node.files import describe
@@ -19,13 +19,10 @@ from ranklaunch.store.writer import RunWriter
 
 
 class Node:
-    offer = SimpleNamespace(host="node-a")
-
-    def __init__(self, outputs=()):
-        self._outputs = list(outputs)
+    host = "node-a"
 
     async def call(self, method, *args):
-        return (self._outputs, []) if method == "outputs" else await getattr(Supervisor, method)(None, *args)
+        return await getattr(Supervisor, method)(None, *args)
 
 
 def offered(path, data):
@@ -42,10 +39,11 @@ def collecting(tmp_path):
 
 
 def test_more_ranks_than_descriptors_hand_in_their_outputs_at_once(tmp_path, collecting):
-    (collector, run), node = collecting, Node([offered(tmp_path / "file", b"result")])
+    (collector, run), entries = collecting, [offered(tmp_path / "file", b"result")]
+    outputs = Outputs(1, None, collector._recorder, pytest.fail)
 
     async def collect():
-        await asyncio.gather(*(collector.collect_outputs(node, rank, {}) for rank in range(300)))
+        await asyncio.gather(*(outputs.fetch(Node(), rank, 1, entries) for rank in range(300)))
 
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))

@@ -34,6 +34,15 @@ def contents(store):
     return {checkpoint.step: (checkpoint.path / "model.ckpt").read_bytes() for checkpoint in found}
 
 
+def test_recovery_clears_only_our_own_work_folders(store):
+    commit(store, 5)
+    theirs = [".my-backup", ".pruned-by-hand", ".replaced-last-week"]
+    for name in (*theirs, ".incoming-6-1-0", ".pruned-4"):
+        (store.root / name).mkdir()
+    store.recover()
+    assert sorted(os.listdir(store.root)) == [*theirs, "5"]
+
+
 def test_a_checkpoint_comes_into_view_only_after_its_manifest_is_on_disk(store, monkeypatch):
     synced = []
 

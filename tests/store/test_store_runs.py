@@ -141,11 +141,10 @@ def test_a_newer_format_is_refused():
 
 
 @pytest.mark.parametrize("text", ["", "[]", "null", '{"format": 1}', '{"state": "running"'])
-@pytest.mark.parametrize("name", ["run.json", "status.json"])
-def test_a_damaged_record_is_named(name, text):
+def test_a_damaged_record_is_named(text):
     run = abandoned()
-    (run.path / name).write_text(text)
-    with pytest.raises(LaunchError, match=f"{name}: it is damaged"):
+    run.record_file.write_text(text)
+    with pytest.raises(LaunchError, match=r"run\.json: it is damaged"):
         run.status()
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.node.files import unpack
+from ranklaunch.spec.secrets import Secrets
 from ranklaunch.store import copies, parts, workdir
 from ranklaunch.store.checkpoints import StoredFile
 from ranklaunch.store.logs import Source
@@ -208,7 +209,7 @@ def test_the_shipped_workdir_honours_ignore_files_and_hides_secrets(project, tmp
         project.write(name, text)
     (project.folder / "data").symlink_to("../outside")
 
-    unpack(packed(project, markers={"s3cr3t": "<secret KEY>"}), tmp_path / "copy")
+    unpack(packed(project, secrets=Secrets({"KEY": "s3cr3t"})), tmp_path / "copy")
     names = {str(path.relative_to(tmp_path / "copy")) for path in (tmp_path / "copy").rglob("*")}
     assert names == {*ignore_files, "job.yaml", "lib", "lib/keep.log", "lib/net.py", "data"}
     assert (tmp_path / "copy/job.yaml").read_text() == "env: {KEY: <secret KEY>}"

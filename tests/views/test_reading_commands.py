@@ -76,12 +76,12 @@ def test_status_tells_the_cause(run):
 
 def test_ls_goes_on_past_a_damaged_run(run, tmp_path):
     run.end(step=40, metrics={"loss": 0.1, "val/top1": 0.975})
-    WrittenRun(tmp_path / "damaged").run.status_file.write_text("{}")
+    WrittenRun(tmp_path / "damaged").run.record_file.write_text("{}")
     WrittenRun(tmp_path / "abandoned").writer.close()
     result = launch("ls")
     _, first, second = (line.split() for line in result.out.splitlines())
     assert (first[1], first[4:]) == ("succeeded", ["40", "val/top1", "0.975", "params.lr=0.1"])
-    assert second[1] == "lost" and "damaged/status.json: it is damaged" in result.err
+    assert second[1] == "lost" and "damaged/run.json: it is damaged" in result.err
     assert [status["state"] for status in json.loads(launch("ls", "--json").out)] == ["succeeded", "lost"]
 
 

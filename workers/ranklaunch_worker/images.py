@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import tempfile
@@ -30,7 +31,11 @@ def report_image(step: int, name: str, image: Any) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         picture.save(folder / (re.sub(r"[^\w.-]", "_", name) + ".png"))
         return
-    descriptor, path = tempfile.mkstemp(prefix="image-", suffix=".png", dir=session.channel.folder)
-    with os.fdopen(descriptor, "wb") as file:
-        picture.save(file, "PNG")
-    session.send("image", step=step, name=str(name), file=os.path.basename(path))
+    try:
+        descriptor, path = tempfile.mkstemp(prefix="image-", suffix=".png", dir=session.channel.folder)
+        with os.fdopen(descriptor, "wb") as file:
+            picture.save(file, "PNG")
+        session.send("image", step=step, name=str(name), file=os.path.basename(path))
+    except OSError as error:  # no picture is worth the job
+        with contextlib.suppress(OSError):
+            session.send("lost_image", step=step, text=str(error))

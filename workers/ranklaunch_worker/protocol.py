@@ -6,6 +6,7 @@ and runs no Python.
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import signal
@@ -45,6 +46,15 @@ class Channel:
 
     def stacks(self, pid: int) -> Path:
         return self.folder / f"stacks-{pid}"
+
+    def is_held_by(self, pid: int) -> bool:
+        """Whether a program that has told of its beginning still runs. It keeps a lock on its stacks."""
+        try:
+            with open(self.stacks(pid), "rb") as file:
+                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return False
 
     def release(self, pid: int) -> Path:
         """Appears when the process may pass the exit barrier."""

@@ -12,6 +12,7 @@ from ranklaunch.api import jobs
 from ranklaunch.api.targets import named_target
 from ranklaunch.cluster.connection import Target
 from ranklaunch.errors import InputError, LaunchError
+from ranklaunch.node import files
 from ranklaunch.spec import secrets
 from ranklaunch.spec.loading import load_spec, spec_as_yaml
 from ranklaunch.spec.model import JobSpec
@@ -51,29 +52,30 @@ def job_to_resume(
     address: str | None,
     hosts: str | Sequence[str] | None,
     hosts_python: str | None,
+    start_over: bool = False,
 ) -> jobs.Job | None:
     """None for a run that resumes on its cluster, through `resubmit`."""
     if isinstance(run, MirroredRun):
-        return _job_from_mirror(run, named_target(address, hosts, hosts_python), overrides, tell)
+        return _job_from_mirror(run, named_target(address, hosts, hosts_python), overrides, tell, start_over)
     if not isinstance(run, SubmittedRun):
-        return jobs.resumed_job(run, named_target(address, hosts, hosts_python), overrides)
+        return jobs.resumed_job(run, named_target(address, hosts, hosts_python), overrides, start_over)
     if address or hosts or hosts_python:
         raise InputError("a submitted run resumes on its cluster. To move it, pull it and resume the copy.")
     return None
 
 
-def resubmit(run: RunFolder, overrides: Sequence[str]) -> None:
+def resubmit(run: RunFolder, overrides: Sequence[str], start_over: bool = False) -> None:
     if isinstance(run, RayRun):
-        run.resubmit(overrides)
+        run.resubmit(overrides, start_over)
         return
     assert isinstance(run, SlurmRun)
-    spec = jobs.spec_to_resume(run, overrides)
+    spec = jobs.spec_to_resume(run, overrides, start_over)
     before = {
         path: path.read_text()
         for path in (run.spec_file, run.status_file, run.record_file, run.submission_file)
     }
     writer = RunWriter(run)
-    writer.resume(stored_spec.text_of(spec), stored_spec.overrides_of(spec, overrides))
+    writer.resume(stored_spec.text_of(spec), stored_spec.overrides_of(spec, overrides), start_over)
     writer.leave_to_another_driver()
     try:
         run.enqueue(run.script(spec, jobs.node_count(spec), run.record()["id"]), spec)
@@ -102,7 +104,11 @@ def pull(run: SubmittedRun, folder: Path, tell: Callable[[str], None]) -> RunFol
 
 
 def _job_from_mirror(
-    run: MirroredRun, target: Target | None, overrides: Sequence[str], tell: Callable[[str], None]
+    run: MirroredRun,
+    target: Target | None,
+    overrides: Sequence[str],
+    tell: Callable[[str], None],
+    start_over: bool,
 ) -> jobs.Job:
     refuse_live_mirror(Location(run.handle, os.environ), tell)
     folder = runs_root() / run.run_id
@@ -111,7 +117,7 @@ def _job_from_mirror(
     copy = pull(run, folder, tell)
     try:
         RunWriter(copy).leave_to_another_driver()
-        return jobs.resumed_job(copy, target or Target(), overrides)
+        return jobs.resumed_job(copy, target or Target(), overrides, start_over)
     except LaunchError:
         shutil.rmtree(folder)
         raise
@@ -136,6 +142,8 @@ def delivered_job(folder: Path, target: Target) -> jobs.Job:
     elif (folder / package.WORKDIR_FILE).exists():
         shutil.copyfile(folder / package.WORKDIR_FILE, run.packed_workdir)
     text = stored_spec.with_own_workdir(run, text)
+    if (folder / package.PRIVATE_FILES).exists():
+        files.unpack(folder / package.PRIVATE_FILES, run.workdir_copy)
     writer.resume(text, [])
     spec = secrets.with_secrets_from(os.environ, load_spec(run.spec_file))
     writer.record_start(vars(target), workdir.code_of(spec))

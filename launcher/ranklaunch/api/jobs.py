@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +26,8 @@ from ranklaunch.store.objects import Location
 from ranklaunch.store.paths import make_private
 from ranklaunch.store.run import RunFolder, reading
 from ranklaunch.store.writer import RunWriter
+from ranklaunch.submit.one_driver import refuse_second_driver
+from ranklaunch.text import some_of
 
 
 @dataclass
@@ -61,33 +65,48 @@ class Job:
             self.writer.add_event("warning", text=warning)
 
 
-def new_job(spec: JobSpec, target: Target | None, overrides: Sequence[str], folder: Path | None) -> Job:
+def new_job(
+    spec: JobSpec,
+    target: Target | None,
+    overrides: Sequence[str],
+    folder: Path | None,
+    spec_file: Path | None = None,
+) -> Job:
     target = target or Target()
     _check_before_start(spec, target)
     check_stores(spec)
     shown = stored_spec.overrides_of(spec, overrides)
-    writer = RunWriter.create(spec.name, stored_spec.text_of(spec), shown, folder)
+    writer = RunWriter.create(spec.name, stored_spec.text_of(spec), shown, folder, spec_file=spec_file)
     return _ready(spec, writer, target, make_private(writer.run.path))  # the user may have made the folder
 
 
-def resumed_job(run: RunFolder, target: Target | None, overrides: Sequence[str] = ()) -> Job:
+def resumed_job(
+    run: RunFolder, target: Target | None, overrides: Sequence[str] = (), start_over: bool = False
+) -> Job:
     """Without a target it runs where it ran before, unless the folder is a copy."""
-    spec = spec_to_resume(run, overrides)
+    spec = spec_to_resume(run, overrides, start_over)
+    if spec.storage:
+        refuse_second_driver(
+            run, spec.storage, os.environ | spec.env, logging.getLogger("ranklaunch").warning
+        )
     before = run.last_start()
     target = target or Target(**before["target"] if before.get("place") == run.place else {})
     _check_before_start(spec, target)
     writer = RunWriter(run)
     code = workdir.code_of(spec)
-    changed = sorted(name for name in code | before["code"] if code.get(name) != before["code"].get(name))
+    changed = workdir.changed_code(before["code"], code)
     if secrets.secrets_of(spec) and spec.workdir == str(run.workdir_copy):
         changed = [name for name in changed if not name.endswith((".yaml", ".yml"))]  # masked when packed
-    more = f" and {len(changed) - 10} more" if len(changed) > 10 else ""
-    warning = f"the code has changed since the run last started: {', '.join(changed[:10])}{more}"
-    writer.resume(stored_spec.text_of(spec), stored_spec.overrides_of(spec, overrides))
-    return _ready(spec, writer, target, [warning] if changed else [])
+    writer.resume(stored_spec.text_of(spec), stored_spec.overrides_of(spec, overrides), start_over)
+    if not changed:
+        return _ready(spec, writer, target, [])
+    writer.record_code(code, changed, run.stored_status()["attempts"] + 1)
+    return _ready(
+        spec, writer, target, [f"the code has changed since the run last started: {some_of(changed)}"]
+    )
 
 
-def spec_to_resume(run: RunFolder, overrides: Sequence[str]) -> JobSpec:
+def spec_to_resume(run: RunFolder, overrides: Sequence[str], start_over: bool = False) -> JobSpec:
     status = run.status()
     if run.is_live():
         raise InputError(
@@ -99,8 +118,10 @@ def spec_to_resume(run: RunFolder, overrides: Sequence[str]) -> JobSpec:
         )
     with reading(run.path):
         parts.refuse_links_that_lead_out(run.path)
+        _check_checkpoints(run, start_over)
     text = stored_spec.text_to_resume(run)
-    return secrets.with_secrets_from(os.environ, load_spec(run.spec_file, overrides, text))
+    stored = load_spec(run.spec_file, overrides, text)
+    return secrets.with_secrets_from(dict(os.environ) | _secrets_at_home(run, stored, text), stored)
 
 
 def spec_warnings(spec: JobSpec) -> list[str]:
@@ -129,11 +150,51 @@ def _ready(spec: JobSpec, writer: RunWriter, target: Target, warnings: list[str]
     if spec.storage and recipes.reads_workdir(spec) and spec.workdir != str(run.workdir_copy):
         try:  # so that the mirror alone is enough to resume
             with open(run.packed_workdir, "wb") as archive:
-                workdir.pack(Path(spec.workdir), archive, markers=secrets.Secrets(spec.env).markers)
+                private = workdir.pack_to_share(spec, archive)
+            if private:
+                names = some_of(list(map(str, private)))
+                warnings.append(f"the mirror will not hold {names}, where secrets are kept")
         except (InputError, OSError) as error:
             run.packed_workdir.unlink(missing_ok=True)
             warnings.append(f"the mirror will not hold the code: {error}")
     return Job(spec, writer, target, spec_warnings(spec) + warnings)
+
+
+def _check_checkpoints(run: RunFolder, start_over: bool) -> None:
+    """Weeks of training must not start over because a disk is not mounted."""
+    store, had = run.checkpoints, run.steps_once_stored()
+    were = (
+        f"The run had checkpoints, the last of step {some_of(list(map(str, reversed(had[-3:]))))}. "
+        if had
+        else ""
+    )
+    if store.root.is_symlink() and not store.root.exists():
+        raise InputError(
+            f"{store.root} is a link to {os.readlink(store.root)}, which does not exist. {were}Mount that "
+            "disk; or remove the link, and resume with --start-over."
+        )
+    if (
+        had
+        and not start_over
+        and all(isinstance(store.examine(step), str) for step in reversed(store.steps()))
+    ):
+        raise InputError(
+            f"{store.root} holds no whole checkpoint. {were}Mount their disk or restore them; or resume "
+            "with --start-over to train from the beginning."
+        )
+
+
+def _secrets_at_home(run: RunFolder, stored: JobSpec, text: str) -> dict[str, str]:
+    """Those of `params`, `setup` and `run` that the first spec file still has, unless --set replaced them."""
+    record = run.record()
+    wanted = (
+        secrets.secrets_named_in(text) - secrets.secrets_named_in(str(record["overrides"])) - {*stored.env}
+    )
+    if wanted and record.get("spec_file"):
+        with contextlib.suppress(LaunchError):
+            found = secrets.secrets_of(load_spec(Path(record["spec_file"])))
+            return {name: found[name] for name in wanted & found.keys()}
+    return {}
 
 
 def _check_before_start(spec: JobSpec, target: Target) -> None:

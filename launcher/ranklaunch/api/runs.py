@@ -6,10 +6,12 @@ environment, and never imports Ray.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import math
 import os
+import signal
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -65,7 +67,7 @@ class Run:
         """Stop it cleanly, and return its last status. A run that has ended stays as it is."""
         folder = self._folder
         if folder.is_live():
-            request = folder.requests / folder.request("stop")
+            request = folder.requests / _request_stop(folder)
             self.wait(_ANSWER_SECONDS)
             if self._is_busy() and request.exists():
                 raise LaunchError(
@@ -80,15 +82,21 @@ class Run:
         address: str | None = None,
         hosts: Sequence[str] | None = None,
         hosts_python: str | None = None,
+        start_over: bool = False,
     ) -> Run:
-        """Go on from the newest whole checkpoint, in the background. Returns the run to wait for."""
+        """Go on from the newest whole checkpoint, in the background. Returns the run to wait for.
+
+        A run whose checkpoints are gone is refused, unless `start_over` is set.
+        """
         from ranklaunch.api import clusters
 
         overrides = as_overrides(changes or {})
-        job = clusters.job_to_resume(self._folder, overrides, _log.warning, address, hosts, hosts_python)
+        job = clusters.job_to_resume(
+            self._folder, overrides, _log.warning, address, hosts, hosts_python, start_over
+        )
         if job:
             return _detached(job)
-        clusters.resubmit(self._folder, overrides)
+        clusters.resubmit(self._folder, overrides, start_over)
         return self
 
     def metrics(self, name: str | None = None) -> list[dict[str, Any]]:
@@ -210,6 +218,20 @@ def whole_checkpoint(run: RunFolder, best: bool, warn: Callable[[str], None]) ->
     )
 
 
+def _request_stop(folder: RunFolder) -> str:
+    """A disk that is full must not keep a job from being ended."""
+    try:
+        return folder.request("stop")
+    except LaunchError:
+        with contextlib.suppress(OSError):
+            pid = 0 if isinstance(folder, CopiedRun) else folder.stored_status()["driver"]["pid"]
+            held = (os.path.realpath(link) for link in Path(f"/proc/{pid}/fd").iterdir())
+            if os.path.realpath(folder.lock_file) in held:  # so it is the driver, and on this machine
+                os.kill(pid, signal.SIGTERM)
+                return "signalled"
+        raise
+
+
 def _new_job(
     spec: Spec | PathLike,
     run_dir: PathLike | None,
@@ -225,7 +247,8 @@ def _new_job(
     elif not isinstance(spec, Spec):
         raise InputError(f"expected a Spec or a spec file, not a {type(spec).__name__}. Use Spec(fields).")
     folder = None if run_dir is None else Path(path_text(run_dir))
-    return new_job(spec._job, named_target(address, hosts, hosts_python), spec._overrides, folder)
+    target = named_target(address, hosts, hosts_python)
+    return new_job(spec._job, target, spec._overrides, folder, None if spec._is_built else spec._path)
 
 
 def _detached(job: Job) -> Run:

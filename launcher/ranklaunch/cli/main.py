@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import errno
 import importlib
 import os
 import signal
@@ -82,7 +83,11 @@ def main() -> None:
     try:
         if os.name != "posix":  # where most commands cannot even be imported
             refuse_other_systems(sys.platform)
-        launch(prog_name="launch", standalone_mode=False)
+        try:
+            launch(prog_name="launch", standalone_mode=False)
+        finally:
+            if sys.stdout:  # here, where its failure can still be explained
+                sys.stdout.flush()
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)
@@ -91,3 +96,10 @@ def main() -> None:
     except LaunchError as error:
         click.echo(f"launch: {harmless(str(error))}", err=True)
         sys.exit(error.exit_code)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try the unwritten rest again
+        if error.errno != errno.EPIPE:
+            is_output = not error.filename and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            advice = f"cannot write the output: {error.strerror}. Free some space, or send it elsewhere."
+            click.echo(f"launch: {advice if is_output else harmless(str(error))}", err=True)
+        sys.exit(1)

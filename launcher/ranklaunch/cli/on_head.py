@@ -62,7 +62,9 @@ def _answer(question: dict[str, Any], package: Path) -> tuple[dict[str, Any], by
         raise InputError("the job never started, so there is nothing to resume. Submit it again.")
     from ranklaunch.api.jobs import spec_to_resume
 
-    return {"stop_seconds": spec_to_resume(run, question["overrides"]).timeouts.stop}, b""
+    return {
+        "stop_seconds": spec_to_resume(run, question["overrides"], question["start_over"]).timeouts.stop
+    }, b""
 
 
 def _drive(action: str, question: dict[str, Any], package: Path) -> None:
@@ -74,7 +76,8 @@ def _drive(action: str, question: dict[str, Any], package: Path) -> None:
     target = Target(os.environ["RAY_ADDRESS"], nodes_may_come=action == "run-when-nodes-come")
     _keep_the_package_to_ourselves(package)
     if action == "resume":
-        job = jobs.resumed_job(RunFolder(runs_root() / question["id"]), target, question["overrides"])
+        run = RunFolder(runs_root() / question["id"])
+        job = jobs.resumed_job(run, target, question["overrides"], question["start_over"])
     else:
         job = clusters.delivered_job(package, target)
     start(job, detach=False)

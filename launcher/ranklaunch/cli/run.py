@@ -41,7 +41,7 @@ def command(
             options.remark(warning)
         click.echo(plan_text(spec, preview(spec, target, options.remark)))
     else:
-        start(jobs.new_job(spec, target, overrides, run_dir), detach)
+        start(jobs.new_job(spec, target, overrides, run_dir, spec_file), detach)
 
 
 def start(job: Job, detach: bool) -> None:

@@ -36,4 +36,4 @@ def _watch(reference: str | None) -> None:
         status = watcher.until_ended()
     if status["state"] in LIVE_STATES:
         sys.exit(1)  # its pipe was closed
-    console.show_outcome(status, screen.STDOUT)
+    console.show_outcome(status, screen.STDOUT, below_output=False)

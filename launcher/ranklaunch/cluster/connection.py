@@ -8,11 +8,12 @@ import importlib
 import io
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ranklaunch.background import in_background
+from ranklaunch.cluster.hosts import RayLost
 from ranklaunch.cluster.private import PrivateRay
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.plan.placement import Bundle, Offer
@@ -20,7 +21,15 @@ from ranklaunch.plan.placement import Bundle, Offer
 if TYPE_CHECKING:
     from ranklaunch.cluster.gang import Gang
 
+T = TypeVar("T")
 _PROBE_SECONDS = 2
+_HEAD_PROBES, _HEAD_PROBE_PAUSE = 12, 5  # a head that restarts has a minute, as Ray's own nodes give it
+_DRIVER_SETTINGS = {
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it would print a stack for our SIGTERM
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run` it would upload the current folder
+    "RAY_gcs_rpc_server_reconnect_timeout_s": str(10**6),  # after that, Ray would end this process
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # a late call must not start a Ray of its own
+}
 
 
 @dataclass(frozen=True)
@@ -44,24 +53,32 @@ class Cluster:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.users_environment = dict(os.environ)  # before we change it for Ray
+        self.fault: str | None = None  # how Ray itself has failed; only a new `open` mends that
+        self.on_fault: Callable[[RayLost], None] = lambda error: None
+        self._broken = asyncio.Event()
         self._private = (
-            None if target.address else PrivateRay(target.hosts, target.hosts_python, target.srun_addresses)
+            None
+            if target.address
+            else PrivateRay(target.hosts, target.hosts_python, target.srun_addresses, self._break)
         )
+        self._probing: asyncio.Future[None] | None = None
         self._ray: Any = None
+        self._is_joining = False
         self._quiet = contextlib.ExitStack()
         self._suspects: set[str] = set()
 
     @property
     def is_open(self) -> bool:
-        return self._ray is not None
+        return self._ray is not None and self.fault is None
 
     @property
     def may_place_ranks_here(self) -> bool:
         return self._private is None or self._private.head_takes_ranks
 
     async def open(self) -> None:
-        os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"  # it would print a stack for our SIGTERM
-        os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # under `uv run` it would upload the current folder
+        await self.close()
+        self.fault, self._broken = None, asyncio.Event()
+        os.environ.update(_DRIVER_SETTINGS)
         # Ray prints its remarks about dead workers and nodes there, whatever it is told.
         self._quiet.enter_context(contextlib.redirect_stdout(io.StringIO()))
         options: dict[str, Any] = {}
@@ -69,20 +86,39 @@ class Cluster:
             os.environ.update(self._private.env)
             # Ray's import takes as long as its start, so the two overlap.
             importing = in_background(lambda: importlib.import_module("ray"))
-            address = await self._private.start()
+            address = await self._unless_broken(self._private.start())
             await importing
             options["_node_ip_address"] = self._private.own_address
         else:
             address = str(self.target.address)
             await _check_address(address)
-        self._ray = await in_background(lambda: _connect(address, options))
+        self._is_joining = True
+        try:
+            self._ray = await self._unless_broken(in_background(lambda: self._join(address, options)))
+        except LaunchError:
+            if self._private:  # its death may be the reason, and the news on its way
+                await self._unless_broken(asyncio.sleep(1))
+            raise
+        if not self._private:
+            self._probing = asyncio.ensure_future(self._probe(self._ray.get_runtime_context().gcs_address))
+
+    async def ask(self, call: Callable[[], T]) -> T:
+        """For any call that needs Ray's head or the raylet here. Once they are dead, it never returns."""
+
+        async def answer() -> T:
+            try:
+                return await in_background(call)
+            except Exception as error:  # Ray has no one class for these
+                await asyncio.sleep(1)  # for better news of what has died
+                self._break(f"Ray failed: {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
+                raise
+
+        return await self._unless_broken(answer())
 
     async def offers(self) -> list[Offer]:
         """The nodes that can take ranks. Ray lists a lost node for another minute; we do not."""
         nodes = [
-            node
-            for node in await asyncio.to_thread(self._ray.nodes)
-            if node["Alive"] and node["Resources"].get("CPU")
+            node for node in await self.ask(self._ray.nodes) if node["Alive"] and node["Resources"].get("CPU")
         ]
         answering = await asyncio.gather(*(self._answers(node) for node in nodes))
         return [
@@ -97,7 +133,9 @@ class Cluster:
 
     async def has_lost(self, offer: Offer) -> bool:
         self.suspect(offer)
-        return all(other.id != offer.id for other in await self.offers())
+        with contextlib.suppress(RayLost):
+            return all(other.id != offer.id for other in await self.offers())
+        return False
 
     def look_for_replacements(self) -> None:
         if self._private:
@@ -110,12 +148,14 @@ class Cluster:
     def position_of(self, offer: Offer) -> int:
         return self._private.position_of(offer.address) if self._private else 0
 
-    def reserve(self, bundles: Sequence[Bundle]) -> Gang:
+    async def reserve(self, bundles: Sequence[Bundle]) -> Gang:
         from ranklaunch.cluster.gang import Gang
 
-        return Gang(bundles)
+        return await self.ask(lambda: Gang(bundles, self.ask))
 
     async def close(self) -> None:
+        if self._probing:
+            self._probing.cancel()
         ray, self._ray = self._ray, None
         if ray:
             with contextlib.suppress(asyncio.TimeoutError):
@@ -123,6 +163,42 @@ class Cluster:
         if self._private:
             await self._private.close()
         self._quiet.close()
+
+    def _join(self, address: str, options: dict[str, Any]) -> Any:
+        try:
+            return _connect(address, options)
+        finally:
+            self._is_joining = False
+
+    async def _probe(self, address: str) -> None:
+        host, _, port = address.rpartition(":")
+        silent = 0
+        while silent < _HEAD_PROBES:
+            await asyncio.sleep(_HEAD_PROBE_PAUSE)
+            silent = 0 if await _listens(host.strip("[]"), int(port)) else silent + 1
+        self._break(f"Ray's head at {address} has not answered for a minute")
+
+    def _break(self, fault: str) -> None:
+        if self.fault is None:
+            self.fault = fault
+            self._broken.set()
+            self.on_fault(self._lost())
+
+    def _lost(self) -> RayLost:
+        # Ray cannot be joined anew by a process that still tries to join the dead one.
+        return RayLost(str(self.fault), may_restart=not self._is_joining)
+
+    async def _unless_broken(self, work: Awaitable[T]) -> T:
+        done, broken = asyncio.ensure_future(work), asyncio.ensure_future(self._broken.wait())
+        done.add_done_callback(lambda _: done.cancelled() or done.exception())  # seen, if nobody waits
+        try:
+            await asyncio.wait([done, broken], return_when=asyncio.FIRST_COMPLETED)
+            if self.fault:
+                raise self._lost()
+            return done.result()
+        finally:
+            done.cancel()
+            broken.cancel()
 
     async def _answers(self, node: dict[str, Any]) -> bool:
         return node["NodeID"] not in self._suspects or await _listens(

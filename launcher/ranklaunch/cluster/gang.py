@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from ranklaunch.background import in_background
 from ranklaunch.cluster import actor
 from ranklaunch.cluster.bundle import code_archive
 from ranklaunch.cluster.member import Member, MemberLost
@@ -34,7 +35,9 @@ class GangNode:
 
 
 class Gang:
-    def __init__(self, bundles: Sequence[Bundle]) -> None:
+    def __init__(self, bundles: Sequence[Bundle], ask: Callable[[Callable[[], Any]], Awaitable[Any]]) -> None:
+        """`ask` is the cluster's."""
+        self._ask = ask
         self.nodes: list[GangNode] = []
         self.size = sum(bundle.ranks for bundle in bundles)
         self._bundles = bundles
@@ -51,23 +54,15 @@ class Gang:
 
     async def is_placed(self, within: float) -> bool:
         # Not `ready()`, which would start a worker process only to answer.
-        return bool(await asyncio.to_thread(self._group.wait, within))
+        return bool(await self._ask(lambda: self._group.wait(within)))
 
     async def start_actors(self, offers: Sequence[Offer]) -> None:
-        placed_on = ray.util.placement_group_table(self._group)["bundles_to_node_id"]
+        table = await self._ask(lambda: ray.util.placement_group_table(self._group))
         by_id = {offer.id: offer for offer in offers}
-        for index, bundle in enumerate(self._bundles):
-            shares = dict(bundle.per_rank)
-            options: dict[str, Any] = {"num_cpus": shares.pop("CPU"), "num_gpus": shares.pop("GPU", 0)}
-            options |= {
-                "resources": shares,
-                "scheduling_strategy": PlacementGroupSchedulingStrategy(self._group, index),
-            }
-            offer = by_id[placed_on[index]]
-            self._members.append(
-                [_member(_RankActor.options(**options).remote(), offer) for _ in range(bundle.ranks)]
-            )
-        archive = ray.put(code_archive())
+        for index, handles in enumerate(await self._ask(self._make_actors)):
+            offer = by_id[table["bundles_to_node_id"][index]]
+            self._members.append([_member(handle, offer) for handle in handles])
+        archive = await self._ask(lambda: ray.put(code_archive()))
         own_node = ray.get_runtime_context().get_node_id()
         opened = iter(await asyncio.gather(*(member.open(archive) for member in self.members)))
         for members in self._members:
@@ -83,8 +78,25 @@ class Gang:
             member.dismiss()
 
         await asyncio.gather(*map(close, self.members))
-        ray.util.remove_placement_group(self._group)
+        with contextlib.suppress(LaunchError):  # a dead Ray holds nothing
+            await self._ask(lambda: ray.util.remove_placement_group(self._group))
+
+    def _make_actors(self) -> list[list[Any]]:
+        made = []
+        for index, bundle in enumerate(self._bundles):
+            shares = dict(bundle.per_rank)
+            options: dict[str, Any] = {"num_cpus": shares.pop("CPU"), "num_gpus": shares.pop("GPU", 0)}
+            options |= {
+                "resources": shares,
+                "scheduling_strategy": PlacementGroupSchedulingStrategy(self._group, index),
+            }
+            made.append([_RankActor.options(**options).remote() for _ in range(bundle.ranks)])
+        return made
 
 
 def _member(handle: Any, offer: Offer) -> Member:
-    return Member(handle, offer, kill=lambda: ray.kill(handle), ray_error=ray.exceptions.RayError)
+    def kill() -> None:
+        with contextlib.suppress(Exception):  # Ray itself is gone, and the actor with it
+            ray.kill(handle)
+
+    return Member(handle, offer, kill=lambda: in_background(kill), ray_error=ray.exceptions.RayError)

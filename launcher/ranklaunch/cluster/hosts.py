@@ -50,11 +50,20 @@ def ssh_command(host: str, pythons: Sequence[str]) -> list[str]:
     return [*shlex.split(os.environ.get("LAUNCH_SSH") or "ssh"), "-T", *options, "--", host, remote]
 
 
+class RayLost(LaunchError):
+    """One of Ray's own processes has died. The machines are well, so a new Ray may follow."""
+
+    def __init__(self, message: str, may_restart: bool = True) -> None:
+        super().__init__(message)
+        self.may_restart = may_restart
+
+
 class Host:
     def __init__(self, name: str, command: Sequence[str] | None = None, address: str = "") -> None:
         """Without a command, it is this machine."""
         self.name = name
         self.address = self._known_address = address  # else as ssh reached it
+        self._is_this_machine = command is None
         self._command = command or [sys.executable, "-c", _BOOTSTRAP]
         self._process: asyncio.subprocess.Process | None = None
         self._heartbeat: asyncio.Future[None] | None = None
@@ -88,10 +97,19 @@ class Host:
         """Start Ray, and return the head's address. The order holds the token, so it goes by pipe."""
         self._send(json.dumps(order).encode())
         answer = await self._answer(_START_SECONDS)
+        if "died" in answer:
+            raise RayLost(f"Ray's {answer['died']} on {self.name} died as it started")
         if "error" in answer:
             raise LaunchError(f"Ray did not start on {self.name}. Its output:\n{answer['error']}")
         self._heartbeat = asyncio.ensure_future(self._beat())
         return str(answer["address"])
+
+    async def until_ray_dies(self) -> str | None:
+        """What died. None if it is another machine, and gone."""
+        try:
+            return f"Ray's {(await self._answer(None))['died']} on {self.name} died"
+        except LaunchError as error:
+            return str(error) if isinstance(error, RayLost) else None
 
     async def close(self, seconds: float = 5) -> None:
         if self._heartbeat:
@@ -100,7 +118,7 @@ class Host:
             process.stdin.close()
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(process.wait(), seconds)
-            if process.returncode is None and self.address:
+            if process.returncode is None and not self._is_this_machine:
                 process.kill()  # ssh over a dead link; the other end leaves when its lease runs out
                 await process.wait()
 
@@ -120,7 +138,7 @@ class Host:
         if not self._process.stdin.is_closing():
             self._process.stdin.write(line + b"\n")
 
-    async def _answer(self, seconds: float) -> dict[str, Any]:
+    async def _answer(self, seconds: float | None) -> dict[str, Any]:
         process = self._process
         assert process is not None and process.stdout is not None and process.stderr is not None
         try:
@@ -132,6 +150,8 @@ class Host:
             raise LaunchError(
                 f"{self.name} did not answer within {seconds} s. Check its load and link."
             ) from None
+        if self._is_this_machine and await process.wait() < 0:
+            raise RayLost("the process that hosts Ray on this machine was killed")
         said = (await process.stderr.read()).decode(errors="replace").strip().rpartition("\n")[2]
         remedy = {
             255: f"Check that `ssh {self.name} true` works without a question.",

@@ -23,11 +23,14 @@ class NodeDiskFull(LaunchError):
 
 class Member:
     def __init__(
-        self, handle: Any, offer: Offer, kill: Callable[[], None], ray_error: type[Exception]
+        self, handle: Any, offer: Offer, kill: Callable[[], object], ray_error: type[Exception]
     ) -> None:
-        self.offer = offer
+        self.offer, self.host = offer, offer.host
         self.is_open = False
         self.fell_silent = False  # rather than died
+        self.was_abandoned = False  # we gave up waiting for its files
+        self.open_calls = 0  # without the standing polls
+        self.signs_of_work = 0
         self._handle, self._kill, self._ray_error = handle, kill, ray_error
         self._lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -44,7 +47,18 @@ class Member:
         """With `silence`, an actor that takes more seconds than that to answer counts as lost."""
         if self.is_lost:
             raise MemberLost(self)
-        return await self._result(self._handle.call.remote(method, *args), silence)
+        is_work = not method.startswith("poll_")
+        self.open_calls += is_work
+        try:
+            return await self._result(self._handle.call.remote(method, *args), silence)
+        except self._ray_error as error:
+            if hasattr(error, "traceback_str"):
+                raise
+            self._give_up()  # Ray could not even send it
+            raise MemberLost(self) from None
+        finally:
+            self.open_calls -= is_work
+            self.signs_of_work += is_work
 
     def renew_lease(self) -> None:
         """From any thread, without waiting for an answer."""

@@ -10,22 +10,29 @@ import resource
 import secrets
 import socket
 import sys
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import psutil
 
-from ranklaunch.cluster.hosts import Host, srun_command, ssh_command
+from ranklaunch.cluster.hosts import Host, RayLost, srun_command, ssh_command
 from ranklaunch.errors import LaunchError
 
 HOST_LEASE_SECONDS = 15
+_LARGEST_MESSAGE = 64 << 20
 _LEAST_OPEN_FILES = 128  # enough for eight ranks; with 48, Ray's head stops answering
 
 
 class PrivateRay:
     def __init__(
-        self, hosts: Sequence[str], python: str | None, srun_addresses: Mapping[str, str] | None
+        self,
+        hosts: Sequence[str],
+        python: str | None,
+        srun_addresses: Mapping[str, str] | None,
+        on_death: Callable[[str], None],
     ) -> None:
+        self._on_death = on_death
+        self._watching: list[asyncio.Future[None]] = []
         pythons = [python] if python else [sys.executable, "python3", "python"]
         self._head = Host("this machine")
         if srun_addresses is None:
@@ -52,6 +59,9 @@ class PrivateRay:
             "RAY_task_events_report_interval_ms": "0",
             "RAY_enable_core_worker_ray_event_to_aggregator": "0",
             "RAY_memory_monitor_refresh_ms": "0",  # it would kill our small actors for a rank's memory
+            # Ray ends a process that reads from the object store of a dead raylet, so nothing goes there.
+            "RAY_max_direct_call_object_size": str(_LARGEST_MESSAGE),
+            "RAY_task_rpc_inlined_bytes_limit": str(_LARGEST_MESSAGE),
         }
 
     def position_of(self, address: str) -> int:
@@ -61,6 +71,7 @@ class PrivateRay:
         return addresses.index(address) if address in addresses else 0
 
     async def start(self) -> str:
+        self._head_address = ""
         _check_loopback()
         _allow_enough_open_files()
         await _all_or_every_error(host.connect() for host in (self._head, *self._others))
@@ -71,6 +82,7 @@ class PrivateRay:
         self._head_address = await self._head.start(
             self._order(self.own_address, self.head_takes_ranks, None)
         )
+        self._watch(self._head)
         await _all_or_every_error(self._join(host) for host in self._others)
         return self._head_address
 
@@ -94,12 +106,21 @@ class PrivateRay:
                 self._revivals[host] = asyncio.ensure_future(rejoin(host))
 
     async def close(self) -> None:
-        for revival in self._revivals.values():
-            revival.cancel()
+        for task in (*self._revivals.values(), *self._watching):
+            task.cancel()
+        self._watching = []
         await asyncio.gather(*(host.close() for host in (self._head, *self._others)))
 
     async def _join(self, host: Host) -> None:
         await host.start(self._order(host.address, True, HOST_LEASE_SECONDS))
+        self._watch(host)
+
+    def _watch(self, host: Host) -> None:
+        async def watch() -> None:
+            if what := await host.until_ray_dies():
+                self._on_death(what)
+
+        self._watching.append(asyncio.ensure_future(watch()))
 
     def _order(self, address: str, takes_ranks: bool, lease: float | None) -> dict[str, Any]:
         return {
@@ -114,7 +135,7 @@ class PrivateRay:
 async def _all_or_every_error(jobs: Iterable[Awaitable[None]]) -> None:
     errors = [error for error in await asyncio.gather(*jobs, return_exceptions=True) if error is not None]
     for error in errors:
-        if not isinstance(error, LaunchError):
+        if isinstance(error, RayLost) or not isinstance(error, LaunchError):
             raise error
     if errors:
         raise LaunchError("\n".join(map(str, errors)))

@@ -10,7 +10,7 @@ import os
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 from ranklaunch.background import every
 from ranklaunch.cluster.member import Member
@@ -21,7 +21,13 @@ CHUNK_BYTES = 8 << 20
 IN_FLIGHT = 4
 
 
-async def fetch(member: Member, entry: FileEntry, target: Path) -> None:
+class Source(Protocol):
+    host: str
+
+    async def call(self, method: str, *args: Any) -> Any: ...
+
+
+async def fetch(member: Source, entry: FileEntry, target: Path) -> None:
     """When this returns, the file is on the disk and matches the hash taken on the node."""
     digest = hashlib.sha256()
 
@@ -40,7 +46,7 @@ async def fetch(member: Member, entry: FileEntry, target: Path) -> None:
         await asyncio.to_thread(os.fsync, file.fileno())
     if digest.hexdigest() != entry["sha256"]:
         raise LaunchError(
-            f"{entry['name']} on {member.offer.host} changed after it was handed over. "
+            f"{entry['name']} on {member.host} changed after it was handed over. "
             "Let the script finish writing first: an asynchronous save must be waited for."
         )
 

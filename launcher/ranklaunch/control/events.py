@@ -86,6 +86,11 @@ class StopAgreed(AttemptEvent):
 
 
 @dataclass(frozen=True)
+class CutShort(AttemptEvent):
+    """A stop did not wait for all outputs."""
+
+
+@dataclass(frozen=True)
 class StacksTaken(AttemptEvent):
     frames: Mapping[int, Sequence[str]]
     suspended: Sequence[int]

@@ -12,6 +12,8 @@ from ranklaunch.control.known_errors import MEMORY_ADVICE, Blame, recognise
 
 USAGE_CODES = (2, 126, 127)  # bad arguments, not executable, not found
 _HOPELESS_EXCEPTIONS = ("UsageError", "SyntaxError", "IndentationError", "TabError")
+_SECTION_TITLE = re.compile(r"- [\w +]+:( \(For framework developers\))?")  # of MindSpore's errors
+_LONGEST_HEADLINE = 500
 _SIGNAL_ADVICE = {
     signal.SIGKILL: "The kernel counted no out-of-memory kill, so another process or a person sent it.",
     signal.SIGSEGV: "Native code crashed. Set PYTHONFAULTHANDLER: 1 in env to see where.",
@@ -31,6 +33,7 @@ class Failure:
     advice: str = ""
     traceback: str = ""
     last_lines: tuple[str, ...] = ()
+    is_time_out: bool = False  # of a collective
 
 
 @dataclass(frozen=True)
@@ -49,18 +52,20 @@ def diagnose(rank: int | None, report: Mapping[str, Any], through_shell: bool) -
     # Start-up retries print connection warnings even in ranks that are well.
     printed = [line for line in report["last_lines"] if not line.startswith("[WARNING]")]
     evidence, advice = "\n".join(printed[-15:]), ""
-    if code < 0:
-        kind, message = "signal", f"killed by {_signal_name(-code)}"
+    if code < 0 or error.get("vanished"):
+        kind = "signal"
+        message = f"killed by {_signal_name(-code)}" if code < 0 else error["message"]
         advice = _SIGNAL_ADVICE.get(-code, "")
         if -code != signal.SIGABRT:
             evidence = ""  # it had no say in the matter
-        if -code == signal.SIGKILL and report["oom"]:
+        if (-code == signal.SIGKILL or code > 0) and report["oom"]:
             kind, message, advice = "oom", "killed by the kernel: out of memory", MEMORY_ADVICE
     elif error.get("traceback"):
-        kind, message = "exception", error["message"]
-        evidence = message
+        kind, message, evidence = "exception", headline(error["message"]), error["message"]
     else:
-        kind, message = "exit", ": ".join(filter(None, [f"exited with code {code}", error.get("message")]))
+        said = error.get("message", "")
+        said = said if error.get("exception") == "UsageError" else headline(said)  # ours hold their remedies
+        kind, message = "exit", f"exited with code {code}" + (f": {said}" if said else "")
     known = recognise(evidence)
     return Failure(
         kind=known.kind if known and known.kind else kind,
@@ -73,7 +78,20 @@ def diagnose(rank: int | None, report: Mapping[str, Any], through_shell: bool) -
         advice=known.advice if known else advice,
         traceback=error.get("traceback", ""),
         last_lines=tuple(report["last_lines"]),
+        is_time_out=bool(known and known.is_time_out),
     )
+
+
+def headline(message: str) -> str:
+    """The first line that says something, after any that only announce it."""
+    said: list[str] = []
+    for line in map(str.strip, message.splitlines()):
+        if re.search(r"[^\W_]", line) and not _SECTION_TITLE.fullmatch(line):
+            said.append(line)
+            if not line.endswith(":"):
+                break
+    text = " ".join(said)
+    return text if len(text) <= _LONGEST_HEADLINE else f"{text[:_LONGEST_HEADLINE]}…"
 
 
 def root_cause(failures: Sequence[Failure]) -> Cause:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from ranklaunch.spec.model import Timeouts
@@ -16,6 +16,7 @@ EXIT_SECONDS = 60.0
 _INTERVALS_TO_LEARN_FROM = 3
 _PAUSES_TRAINING = ("validating", "saving")
 _FINISHED = ("waiting", "exiting", "done")
+_CONTINUING = "continuing"  # one program of the rank's command has ended, and the next has shown no step
 
 
 @dataclass
@@ -68,7 +69,10 @@ class HangWatch:
         for state in self._ranks.values():
             if state.phase in _FINISHED:
                 continue
-            if reporting:
+            if state.phase == _CONTINUING and self._timeouts.step == "auto":
+                if now - max(state.sign, self._last_output) > AUTO_START_SECONDS:
+                    return f"no step and no output for {_seconds(AUTO_START_SECONDS)} (timeouts.step)"
+            elif reporting:
                 limit, since = self._step_limit(state), self._last_sign(state)
                 if now - (max(since, vouched_until) if state.step is None else since) > limit:
                     return f"no step for {_seconds(limit)} (timeouts.step)"
@@ -83,14 +87,18 @@ class HangWatch:
         ]
 
     def odd_one_out(
-        self, frames: Mapping[int, Sequence[str]], suspended: Sequence[int]
+        self, frames: Mapping[int, Sequence[str]], suspended: Sequence[int], gave_up: Collection[int] = ()
     ) -> tuple[int | None, str]:
-        """The rank that the others wait for, with the evidence. None if all look alike."""
-        live = {rank: state for rank, state in self._ranks.items() if state.phase != "done"}
+        """The rank that the others wait for, with the evidence. None if all look alike.
+
+        Those that `gave_up` waiting are not it.
+        """
+        live = {r: state for r, state in self._ranks.items() if state.phase != "done" and r not in gave_up}
         steps = {rank: state.step for rank, state in live.items() if state.step is not None}
         stacks = {rank: tuple(frames[rank]) for rank in live if frames.get(rank)}
         shared_by = Counter(stacks.values())
-        commonest, furthest = max(shared_by.values(), default=0), max(steps.values(), default=0)
+        commonest = max(shared_by.values(), default=0)
+        furthest = max([*steps.values(), *(self._ranks[rank].step or 0 for rank in gave_up)], default=0)
         rare = [rank for rank in stacks if shared_by[stacks[rank]] < commonest]
         outside = [rank for rank, stack in stacks.items() if not _may_wait_for_peers(stack)]
         clues = (

@@ -23,6 +23,7 @@ class KnownError:
     blame: Blame = Blame.CAUSE
     retry: bool = True
     kind: str | None = None
+    is_time_out: bool = False  # it waited in vain, so some other rank may be stuck
 
 
 DISK_ADVICE = "Free some space there (TMPDIR moves a node's scratch folder), then use `launch resume`."
@@ -53,11 +54,18 @@ _KNOWN = (
     ),
     KnownError("EJ0001", "An earlier process still holds the card. Find it with `npu-smi info`."),
     KnownError(
-        "EI0011|EL0004|Memory not enough|memory isn't enough|Out of [Mm]emory|Malloc device memory failed",
-        "The card's memory ran out. Lower the batch size, or use mixed precision.",
+        r"(?<!OutOf)MemoryError\b|bad_alloc|Cannot allocate memory|DefaultCPUAllocator|Unable to allocate \d",
+        MEMORY_ADVICE,
         kind="oom",
     ),
-    KnownError(r"MemoryError\b", MEMORY_ADVICE, kind="oom"),
+    KnownError(
+        r"(?i)EI0011|EL0004|\b207001\b|ResourceExhausted|STATUS_ALLOC_FAILED|ERROR_MEMORY_ALLOCATION"
+        r"|out[ _]?of[ _]?memory|memory (isn't|is not|not) enough|(not enough|insufficient)( \w+)? memory"
+        r"|\bm?alloc(ate)?( \w+){0,3} memory failed|memory allocation failed"
+        r"|failed to (malloc|alloc(ate)?( \w+){0,3} memory)",
+        "The card's memory ran out, or on a CPU the machine's. Lower the batch size, or use mixed precision.",
+        kind="oom",
+    ),
     KnownError(
         "aclrtSetDevice failed|Duplicate GPU detected",
         "The rank could not take its card. Let the script use DEVICE_ID instead of a fixed id or mask.",
@@ -80,8 +88,15 @@ _KNOWN = (
     ),
     KnownError("unhandled (cuda|system) error", "Run again with NCCL_DEBUG: INFO in env.", Blame.UNCLEAR),
     KnownError(
-        "EI0002|EI0006|EI0015|remote process exited|Connection closed by remote peer|Topology build timed out"
-        "|The state of the cluster is error|Failed to connect to the meta server|is the first one timed out",
+        r"EI0002|EI0006|EI0015|EE1002|\b50704[68]\b|[Ss]tream synchronize timeout|Topology build timed out"
+        r"|is the first one timed out|collective operation timeout|Timed out waiting \d+ms for",
+        _PEER_ADVICE,
+        Blame.VICTIM,
+        is_time_out=True,
+    ),
+    KnownError(
+        "remote process exited|Connection closed by (remote )?peer|The state of the cluster is error"
+        "|Failed to connect to the meta server",
         _PEER_ADVICE,
         Blame.VICTIM,
     ),

@@ -10,6 +10,7 @@ from enum import Enum, auto
 from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Cause, Failure, root_cause
 from ranklaunch.control.hangs import EXIT_SECONDS, HangWatch
+from ranklaunch.control.known_errors import Blame
 from ranklaunch.control.replicas import ReplicaCheck
 from ranklaunch.control.retry import RetryBudget
 from ranklaunch.spec.model import JobSpec
@@ -46,6 +47,7 @@ class _Attempt:
     at_barrier: dict[int, bool] = field(default_factory=dict)
     left: set[int] = field(default_factory=set)  # main processes that are past the barrier, or have exited
     parts: dict[int, set[int]] = field(default_factory=dict)  # ranks by checkpoint step
+    last_saved: dict[int, int] = field(default_factory=dict)  # the step, by rank
     last_whole_step: int | None = None
     told: set[str] = field(default_factory=set)
     overdue: str = ""
@@ -59,6 +61,19 @@ class _Attempt:
     @property
     def was_terminated(self) -> bool:
         return self.asked_to_stop and not self.stop_agreed
+
+    @property
+    def victims(self) -> set[int]:
+        ranks = {failure.rank for failure in self.failures if failure.blame is Blame.VICTIM}
+        return {rank for rank in range(self.world_size) if rank in ranks}
+
+    def waiting_in_vain(self) -> str:
+        """Who timed out in a collective, if nobody has failed of itself and some rank is still there."""
+        waited = {f.rank for f in self.failures if f.is_time_out and f.rank is not None}
+        has_cause = any(failure.blame is not Blame.VICTIM for failure in self.failures)
+        if not waited or has_cause or len(self.victims | self.exited) == self.world_size:
+            return ""
+        return f"rank {rank_ranges(waited)} timed out in a collective"
 
 
 class Machine:
@@ -96,9 +111,7 @@ class Machine:
                 return
             attempt.next_check = now + attempt.world_size / _RANKS_CHECKED_A_SECOND
             if overdue := attempt.hangs.overdue(now):
-                attempt.overdue = overdue
-                self._enter(State.INSPECTING, until=now + STACKS_SECONDS)
-                yield ev.TakeStacks()
+                yield from self._inspect(overdue, now)
             elif (slow := attempt.hangs.slow_to_exit(now)) and len(
                 {*slow, *attempt.exited}
             ) == attempt.world_size:
@@ -115,6 +128,8 @@ class Machine:
             yield ev.StartAttempt(self.attempt)
         elif self.state is State.INSPECTING:
             yield from self._declare_hang(ev.StacksTaken(attempt.number, {}, ()), now)
+        elif self.state is State.FAILING and not self._stop_code and (waiting := attempt.waiting_in_vain()):
+            yield from self._inspect(waiting, now)
         else:
             if self.state is State.STOPPING and not attempt.failures:
                 left = rank_ranges(set(range(attempt.world_size)) - attempt.exited)
@@ -146,6 +161,8 @@ class Machine:
             yield from self._fail(event.failure, now)
         elif isinstance(event, ev.StopAgreed):
             attempt.stop_agreed = True
+        elif isinstance(event, ev.CutShort):
+            attempt.asked_to_stop = attempt.stop_agreed = True
         elif isinstance(event, ev.StacksTaken) and self.state is State.INSPECTING:
             yield from self._declare_hang(event, now)
         elif isinstance(event, ev.Settled) and self.state is State.ENDING:
@@ -212,7 +229,10 @@ class Machine:
         attempt.parts.setdefault(step, set()).add(rank)
         needed = attempt.world_size if self._spec.checkpoints.ranks == "all" else 1
         # A rank may save a step again; its new part then joins the others' earlier ones.
+        attempt.last_saved[rank] = step
         if len(attempt.parts[step]) < needed and step != attempt.last_whole_step:
+            if "parts" not in attempt.told and len(attempt.last_saved) == needed:
+                yield from self._warn_of_parts(before=min(attempt.last_saved.values()))
             return
         del attempt.parts[step]
         attempt.last_whole_step = step
@@ -253,15 +273,22 @@ class Machine:
         attempt.failures.append(failure)
         if self.state is State.STARTING:
             yield from self._end_attempt()
-        elif self.state in (State.RUNNING, State.INSPECTING):
+        elif self.state is State.RUNNING or (
+            self.state is State.INSPECTING and failure.blame is not Blame.VICTIM
+        ):
             self._enter(State.FAILING, until=now + GRACE_SECONDS)
         elif self.state is State.STOPPING:
             self._deadline = min(self._deadline, now + GRACE_SECONDS)
 
+    def _inspect(self, overdue: str, now: float) -> Actions:
+        self._attempt.overdue = overdue
+        self._enter(State.INSPECTING, until=now + STACKS_SECONDS)
+        yield ev.TakeStacks()
+
     def _declare_hang(self, stacks: ev.StacksTaken, now: float) -> Actions:
         attempt = self._attempt
         assert attempt.hangs is not None
-        rank, evidence = attempt.hangs.odd_one_out(stacks.frames, stacks.suspended)
+        rank, evidence = attempt.hangs.odd_one_out(stacks.frames, stacks.suspended, attempt.victims)
         frames = stacks.frames.get(rank or 0, ())
         failure = Failure(
             kind="hang",
@@ -282,9 +309,10 @@ class Machine:
     def _conclude(self, now: float) -> Actions:
         attempt = self._attempt
         yield from self._warn_if_alone()
-        if attempt.parts and not attempt.failures:
-            steps = rank_ranges(attempt.parts)
-            yield ev.Tell(f"checkpoints.ranks is all, but not every rank saved step {steps}: not kept", True)
+        # A failure may cut the last save short, but not several while none was ever whole.
+        if not attempt.failures or (attempt.last_whole_step is None and len(attempt.parts) > 1):
+            attempt.told.discard("parts")
+            yield from self._warn_of_parts(before=math.inf)
         replicas = attempt.replicas.verdict()
         if replicas == "diverged" and (attempt.failures or attempt.was_terminated):
             replicas = "unchecked"  # ranks that were cut short may have ended at different steps
@@ -323,6 +351,14 @@ class Machine:
             self._attempt.failures.append(Failure("diverged", message, now, retry=False, advice=advice))
         else:
             yield ev.Tell(f"{message}. {advice}", warning=True)
+
+    def _warn_of_parts(self, before: float) -> Actions:
+        if steps := sorted(step for step in self._attempt.parts if step < before):
+            yield from self._tell_once(
+                "parts",
+                f"checkpoints.ranks is all, but not every rank saved step {rank_ranges(steps[-10:])}: not "
+                "kept. All must save at the same steps; with checkpoints.watch, put the step in the names.",
+            )
 
     def _warn_if_alone(self) -> Actions:
         if self._attempt.replicas.each_trains_alone():

@@ -11,6 +11,8 @@ class ReplicaCheck:
         self.training: set[int] = set()
 
     def verdict(self) -> str:
+        if self._world_size > 1 and self.training - self.joined:
+            return "unchecked"  # equal weights would only show that they did the same work
         if len(self.digests) < self._world_size or len({basis for basis, _ in self.digests.values()}) != 1:
             return "unchecked"
         return "identical" if len(self.groups()) == 1 else "diverged"

@@ -24,6 +24,11 @@ class RetryBudget:
             self._node_losses += 1
             spent = f"retry.node_losses allows {policy.node_losses} lost node(s)"
             return 0.0 if self._node_losses <= policy.node_losses else spent
+        # Ray's death takes the nodes with it, so their budget serves when the other is spent.
+        if failure.kind == "ray_lost" and failure.retry and self._restarts >= policy.max:
+            self._node_losses += 1
+            if self._node_losses <= policy.node_losses:
+                return 0.0
         if policy.max == 0:
             return ""
         if not failure.retry or (failure.exit_code in USAGE_CODES and not stepped):

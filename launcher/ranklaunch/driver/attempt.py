@@ -5,18 +5,22 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import errno
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import replace
 from typing import Any
 
 from ranklaunch.background import every
+from ranklaunch.cluster.hosts import RayLost
 from ranklaunch.cluster.member import Member, MemberLost, NodeDiskFull
 from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Failure, diagnose
 from ranklaunch.control.known_errors import DISK_ADVICE, Blame
 from ranklaunch.driver.collector import Collector, restore_folder
 from ranklaunch.driver.orders import Orders
+from ranklaunch.driver.outputs import Outputs
+from ranklaunch.driver.patience import Patience
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.sampling import sample_usage
 from ranklaunch.driver.site import Site
@@ -24,8 +28,10 @@ from ranklaunch.errors import LaunchError
 from ranklaunch.plan import environment
 from ranklaunch.spec.model import Device, JobSpec
 from ranklaunch.store.logs import Source
+from ranklaunch.text import some_of
 
 _STACK_SECONDS = 6
+_MOST_FAILED_LINES = 10
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Future[None]]
 
 
@@ -42,6 +48,12 @@ class Attempt:
         self.number = number
         self._spec, self._site, self._recorder, self._post, self._spawn = spec, site, recorder, post, spawn
         self._collector = Collector(spec, number, recorder)
+        self._outputs = Outputs(
+            number, site, recorder, lambda error: self._fail(recorder.disk_failure(error))
+        )
+        self._patience = Patience(spec.timeouts)
+        self._is_ending = self._only_outputs_remain = self._has_failed = False
+        self._failed_lines: set[str] = set()
         self._orders: Orders | None = None  # set once processes are being started
         self._starting: asyncio.Future[None] | None = None
         self._sampling: asyncio.Future[None] | None = None
@@ -71,9 +83,15 @@ class Attempt:
     async def take_stacks(self, name: str) -> ev.StacksTaken:
         async def stack(rank: int) -> dict[str, Any] | None:
             try:
-                return (await asyncio.wait_for(self._ask("stack", ranks=(rank,)), _STACK_SECONDS))[0]  # type: ignore[no-any-return]
+                asking = self._site.members[rank].call("stack", rank)
+                return await asyncio.wait_for(asking, _STACK_SECONDS)  # type: ignore[no-any-return]
             except asyncio.TimeoutError:
                 return {"frames": [], "suspended": True}
+            except MemberLost:
+                return None
+            except Exception as error:  # no stack is worth the job
+                self._recorder.warn(f"the stack of rank {rank} could not be read: {error}")
+                return {"frames": [], "suspended": False}
 
         rows = self._recorder.status["ranks"] if self._orders else []
         found = await asyncio.gather(*(stack(row["rank"]) for row in rows))
@@ -91,7 +109,18 @@ class Attempt:
 
         self._track(commit())
 
+    def hurry(self) -> None:
+        """A stop has been asked for."""
+        self._patience.stop_requested(self._is_ending)
+
     async def end(self) -> None:
+        self._is_ending = True
+        ending = self._spawn(self._end())
+        while not (await asyncio.wait([ending], timeout=1))[0]:
+            for member in self._patience.after_a_second(self._site.members, self._only_outputs_remain):
+                self._abandon(member)
+
+    async def _end(self) -> None:
         site = self._site
         if self._starting and not self._orders:
             self._starting.cancel()
@@ -101,12 +130,13 @@ class Attempt:
         await every(map(site.links.end_attempt, site.members))
         while self._transfers:
             await asyncio.wait(self._transfers)
-        await self._collector.discard_incomplete()
+        async with self._failures_posted():
+            await self._collector.discard_incomplete()
+        self._only_outputs_remain = True
+        await self._outputs.collect()
         if self._orders:
-            await every(
-                self._clear_node(rank, member, self._orders) for rank, member in enumerate(site.members)
-            )
-        if self._watch_matched and not any(self._watch_matched):
+            await every(map(self._clear_node, site.members))
+        if self._watch_matched and not any(self._watch_matched) and not self._has_failed:
             self._recorder.warn(
                 f"checkpoints.watch ({self._spec.checkpoints.watch}) matched no new file, so no checkpoint "
                 "was collected. The pattern is relative to the rank's working folder."
@@ -119,6 +149,10 @@ class Attempt:
         kind, rank, recorder = event["kind"], event["rank"], self._recorder
         if kind in ("exit", "error"):
             self._on_ending(member, event)
+        elif kind == "unsupervised":
+            message = f"supervising a process on {member.host} failed: {event['text']}"
+            blamed = None if rank == ev.SCHEDULER else rank
+            self._fail(Failure("supervision", message, time.time(), blamed, retry=event["may_pass"]))
         elif kind == "pid":
             recorder.update_rank(rank, pid=event["pid"])
             self._site.standbys.note_plain(event["why_plain"])
@@ -128,7 +162,7 @@ class Attempt:
             points = [(self._own_time(member, when), step, values) for when, step, values in event["points"]]
             recorder.add_metrics(self.number, rank, points)
             if any(event.get("epochs", ())):
-                recorder.update(epochs=event["epochs"])
+                recorder.update(epochs=list(event["epochs"]))
             for step in dict.fromkeys((points[0][1], points[-1][1])):
                 self._post(ev.Stepped(self.number, rank, step))
         elif kind == "phase":
@@ -141,6 +175,8 @@ class Attempt:
             self._track(self._receive_checkpoint(member, rank, event))
         elif kind == "image":
             self._track(self._receive_image(member, rank, event))
+        elif kind == "lost_image":
+            self._tell_of_lost_image(rank, event["step"], event["text"])
         elif kind == "digest":
             self._post(ev.Digested(self.number, rank, event["digest"], event["basis"]))
         elif kind in ("joined", "optimizer"):
@@ -158,6 +194,8 @@ class Attempt:
                 f"rank {rank}'s command ended while `{'`, `'.join(event['commands'])}` still ran, so that "
                 "was killed. If it is the training, take the & off its line, or end the script with `wait`."
             )
+        elif kind == "failed_line":
+            self._tell_of_line(rank, f"{event['subject']} failed with exit code {event['code']}")
         elif kind == "watched":
             self._watch_matched.append(event["matched"])
         elif kind == "trouble":
@@ -177,12 +215,23 @@ class Attempt:
             replace(failure, rank=members.index(member) if self._orders and member in members else None)
         )
 
+    def on_ray_lost(self, error: RayLost) -> None:
+        self._fail(_failure_of(error, "ray_lost"))
+
+    def _tell_of_line(self, rank: int, text: str) -> None:
+        if text not in self._failed_lines and len(self._failed_lines) < _MOST_FAILED_LINES:
+            self._failed_lines.add(text)
+            self._recorder.warn(f"in the `run` of rank {rank}, {text}, and the rest went on")
+
     def _on_ending(self, member: Member, report: dict[str, Any]) -> None:
         rank, failure = report["rank"], None
         if report["awaited_standby"]:
             self._site.standbys.give_up()
         if report["code"] and not report["killed"]:
-            report = report | {"time": self._own_time(member, report["time"])}
+            self._has_failed = True
+            # Masked first, since a headline could cut a secret in two.
+            report = report | {"error": self._recorder.secrets.hide(report["error"])}
+            report |= {"time": self._own_time(member, report["time"])}
             failure = diagnose(
                 None if rank == ev.SCHEDULER else rank, report, isinstance(self._spec.run, str)
             )
@@ -206,11 +255,15 @@ class Attempt:
             plan = site.plan
             if len(plan.ranks) < site.wanted_ranks:
                 self._recorder.warn(_fewer_ranks(len(plan.nodes), len(plan.ranks), site.wanted_ranks))
+            await self._outputs.collect_earlier()
+            self._recorder.note_code(self.number, await site.level_code())
             standbys = await site.standbys.ensure(plan, site.nodes)
             ports = await site.claim_ports(environment.port_count(spec, plan), environment.MEETING_PORTS)
             hccl_count = environment.HCCL_PORT_COUNT if plan.device == "ascend" else 0
             hccl_ports = await site.claim_ports(hccl_count, environment.HCCL_PORTS)
             checkpoint = await self._collector.newest_whole()
+            if checkpoint is None and self.number > 1:
+                self._recorder.warn(_starting_over(spec))
             handed_back = await self._collector.hand_back(checkpoint, site) if checkpoint else ({}, {})
             setting = environment.Attempt(
                 self.number, ports, hccl_ports[0] if hccl_ports else None, *handed_back
@@ -222,26 +275,55 @@ class Attempt:
             self._recorder.attempt_started(self.number, plan, supervisors, from_step)
             self._sampling = self._spawn(sample_usage(site, self._recorder))
             self._post(ev.Started(self.number, len(plan.ranks), from_step))
+            await self._outputs.plan_rescue(orders.outputs)
             if environment.needs_scheduler(spec, plan):
                 await site.members[0].call("start", orders.scheduler())
             await every(member.call("start", orders.rank(rank)) for rank, member in enumerate(site.members))
 
     async def _receive_checkpoint(self, member: Member, rank: int, offer: dict[str, Any]) -> None:
         async with self._collector.turn_of(rank), self._failures_posted():
+            if offer["left_out"]:
+                self._recorder.warn(
+                    f"rank {rank}'s checkpoint of step {offer['step']} lacks {some_of(offer['left_out'])}: "
+                    "a broken or circular link, or no plain file. Write files, or links that lead to some."
+                )
             if offer["files"]:
-                await self._collector.receive(member, rank, offer)
+                try:
+                    await self._collector.receive(member, rank, offer)
+                except OSError as error:
+                    self._fail(self._recorder.disk_failure(error))
+                    await self._outputs.keep_checkpoint(rank, offer["step"], offer["folder"])
+                    return
                 self._post(ev.CheckpointArrived(self.number, rank, offer["step"]))
             else:
                 self._recorder.warn(f"rank {rank} wrote no file into its checkpoint of step {offer['step']}")
             await member.call("remove", offer["folder"])
 
     async def _receive_image(self, member: Member, rank: int, offer: dict[str, Any]) -> None:
-        async with self._failures_posted():
+        try:
             await self._collector.receive_image(member, rank, offer["step"], offer["file"])
+        except (LaunchError, OSError) as error:  # no picture is worth the job
+            self._tell_of_lost_image(rank, offer["step"], str(error))
+        except MemberLost:
+            pass  # for its link to report
 
-    async def _clear_node(self, rank: int, member: Member, orders: Orders) -> None:
-        async with self._failures_posted():
-            await self._collector.collect_outputs(member, rank, orders.outputs(rank))
+    def _tell_of_lost_image(self, rank: int, step: int, reason: str) -> None:
+        if "lost_image" not in self._notes:
+            self._notes.add("lost_image")
+            self._recorder.warn(f"an image of rank {rank} at step {step} was not stored: {reason}")
+
+    def _abandon(self, member: Member) -> None:
+        member.was_abandoned = True
+        member.dismiss()
+        if self._patience.is_used_up:
+            self._recorder.warn(f"stopping without the rest of the outputs on {member.host} (timeouts.stop)")
+            self._post(ev.CutShort(self.number))
+            return
+        message = f"collecting files on {member.host} made no progress for {self._patience.limit:g} s"
+        advice = "Check that node's disks and network mounts. timeouts.storage sets the limit."
+        self._fail(Failure("storage", message, time.time(), retry=False, advice=advice))
+
+    async def _clear_node(self, member: Member) -> None:
         async with self._failures_posted():
             await member.call("forget_attempt")
             await member.call("remove", restore_folder(self._site.facts[member]["scratch"]))
@@ -278,6 +360,7 @@ class Attempt:
         task.add_done_callback(self._transfers.discard)
 
     def _fail(self, failure: Failure) -> None:
+        self._has_failed = True
         self._post(ev.Failed(self.number, failure))
 
     def _own_time(self, member: Member, when: float) -> float:
@@ -285,11 +368,24 @@ class Attempt:
 
 
 def _failure_of(error: LaunchError, kind: str) -> Failure:
+    if isinstance(error, RayLost):
+        advice = "Look for a lack of memory there, or for something that kills Ray's processes."
+        return Failure("ray_lost", str(error), -math.inf, None, 1, Blame.LOST, error.may_restart, advice)
     if isinstance(error, NodeDiskFull):
         return Failure("disk_full", f"the disk is full {error}", time.time(), retry=False, advice=DISK_ADVICE)
     return Failure(
         getattr(error, "kind", kind), str(error), time.time(), exit_code=error.exit_code, retry=False
     )
+
+
+def _starting_over(spec: JobSpec) -> str:
+    if spec.recipe:
+        remedy = "params.checkpoint_every says how often the recipe saves."
+    elif spec.checkpoints.watch:
+        remedy = f"checkpoints.watch ({spec.checkpoints.watch}) has brought none so far."
+    else:
+        remedy = "To get some, name the script's files in checkpoints.watch, or save with job.checkpoint."
+    return f"there is no checkpoint to go on from, so training starts over from the beginning. {remedy}"
 
 
 def _fewer_ranks(nodes: int, ranks: int, wanted: int) -> str:

@@ -1,4 +1,4 @@
-"""Checkpoints, images and outputs on their way between the nodes and the run folder.
+"""Checkpoints and images on their way between the nodes and the run folder.
 
 The order is what keeps them safe: transfer and check the hash, fsync, commit the manifest, and only
 then prune the older ones and free the node's copy.
@@ -10,7 +10,7 @@ import asyncio
 import itertools
 import shutil
 from collections import defaultdict
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,16 +22,16 @@ from ranklaunch.control import events as ev
 from ranklaunch.control.retention import to_prune
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.site import Site
-from ranklaunch.errors import InputError, LaunchError
+from ranklaunch.errors import InputError
 from ranklaunch.node.files import FileEntry
-from ranklaunch.node.orders import OutputsOrder
 from ranklaunch.spec.model import JobSpec
-from ranklaunch.store.checkpoints import Checkpoint, StoredFile
+from ranklaunch.store import kept
+from ranklaunch.store.checkpoints import KEPT, SET_ASIDE, Checkpoint, StoredFile
 from ranklaunch.store.durable import link_or_copy
 from ranklaunch.store.paths import inside
+from ranklaunch.text import some_of
 
 _TRANSFERS_AT_ONCE = 2
-_OUTPUTS_AT_ONCE = 16  # each holds a descriptor, and some chunks in memory
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,6 @@ class Collector:
         self._superseded: list[_Part] = []
         self._numbers = itertools.count()
         self._transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
-        self._outputs = asyncio.Semaphore(_OUTPUTS_AT_ONCE)
         self._waiting: _Commit | None = None  # the newest, until it begins
         self._committing = asyncio.Lock()
         self._receiving_image = asyncio.Lock()
@@ -73,11 +72,13 @@ class Collector:
 
     async def receive(self, member: Member, rank: int, offer: dict[str, Any]) -> None:
         part = _Part(self._new_folder(offer["step"]), [])
+        part_of = rank if self._has_parts else None
         async with self._transfers:
             for entry in offer["files"]:
-                name = self._store.stored_name(entry["name"], rank if self._has_parts else None)
+                name = self._store.stored_name(entry["name"], part_of)
+                origin = offer.get("origin") and kept.origin_of(offer["origin"], entry["name"], part_of)
                 await transfer.fetch(member, entry, part.folder / inside(name))
-                part.files.append(StoredFile(name, entry["size"], entry["sha256"]))
+                part.files.append(StoredFile(name, entry["size"], entry["sha256"], origin))
         if earlier := self._parts[offer["step"]].get(rank):
             self._superseded.append(earlier)
         self._parts[offer["step"]][rank] = part
@@ -101,14 +102,23 @@ class Collector:
         async with self._committing:
             if self._waiting is commit:
                 self._waiting = None
+            coming = [file for part in commit.parts.values() for file in part.files]
+            await self._spare([SET_ASIDE if order.set_aside else str(order.step)], coming)
             size = await asyncio.to_thread(self._put_in_place, commit)
             if order.set_aside:
                 return
             self._recorder.event("checkpoint", step=order.step, bytes=size)
             self._recorder.scores.committed(order.step)
             self._recorder.rescore()
-            for step in to_prune(self._spec.checkpoints, self._store.steps(), self._recorder.scores.by_step):
+            doomed = to_prune(self._spec.checkpoints, self._store.steps(), self._recorder.scores.by_step)
+            await self._spare(list(map(str, doomed)))
+            for step in doomed:
                 await asyncio.to_thread(self._store.prune, step)
+
+    async def _spare(self, leaving: list[str], coming: Sequence[StoredFile] = ()) -> None:
+        is_needed = self._spec.checkpoints.watch and any((self._store.root / n).exists() for n in leaving)
+        if is_needed and (names := await asyncio.to_thread(kept.spare, self._store, leaving, coming)):
+            self._recorder.tell(f"no newer file replaces {some_of(names)}, so it stays in checkpoints/{KEPT}")
 
     def _put_in_place(self, commit: _Commit) -> int:
         """Returns the checkpoint's size."""
@@ -136,25 +146,6 @@ class Collector:
         file = str(target.relative_to(run.path))
         self._recorder.event("image", attempt=self._attempt, rank=rank, step=step, name=name, file=file)
         await member.call("remove_file", entry["source"])
-
-    async def collect_outputs(self, member: Member, rank: int, order: OutputsOrder) -> None:
-        """A file that cannot be read is a warning. One that an earlier attempt wrote differently is kept."""
-        entries, problems = await member.call("outputs", rank, order)
-        for entry in entries:
-            target = self._recorder.writer.run.outputs(rank) / inside(entry["name"])
-            draft = target.with_name(f".incoming-{self._attempt}")
-            try:
-                async with self._outputs:
-                    await transfer.fetch(member, entry, draft)
-                if target.is_file() and not await asyncio.to_thread(_continues, draft, target):
-                    target.rename(f"{target}.before-attempt-{self._attempt}")
-                draft.rename(target)
-            except LaunchError as error:
-                problems.append(str(error))
-            finally:
-                draft.unlink(missing_ok=True)
-        for problem in problems:
-            self._recorder.warn(f"an output of rank {rank} was not collected: {problem}")
 
     async def discard_incomplete(self) -> None:
         await asyncio.to_thread(self._store.recover)
@@ -208,14 +199,6 @@ def _by_part(checkpoint: Checkpoint) -> list[Checkpoint]:
     for file in checkpoint.files:
         files[file.name.partition("/")[0]].append(file)
     return [replace(checkpoint, files=tuple(files[f"rank_{part}"])) for part in range(checkpoint.parts)]
-
-
-def _continues(new: Path, old: Path) -> bool:
-    with open(new, "rb") as longer, open(old, "rb") as shorter:
-        while block := shorter.read(1 << 20):
-            if longer.read(len(block)) != block:
-                return False
-    return True
 
 
 def restore_folder(scratch: str) -> str:

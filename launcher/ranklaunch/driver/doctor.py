@@ -41,6 +41,7 @@ class _Examination:
         self._findings: list[Finding] = []
 
     async def run(self, spec: JobSpec | None) -> list[Finding]:
+        self._secrets = Secrets.of(spec or JobSpec())
         try:
             with self._finding_on_error(_WHOLE_JOB, "cluster"):
                 self._tell(self._cluster.target.opening)
@@ -54,8 +55,7 @@ class _Examination:
                     self._findings.append(Finding(_WHOLE_JOB, "skipped", "all-reduce", reason))
         finally:
             await self._cluster.close()
-        hide = Secrets(spec.env if spec else {}).hide
-        return [finding._replace(text=hide(finding.text)) for finding in self._findings]
+        return [finding._replace(text=self._secrets.hide(finding.text)) for finding in self._findings]
 
     async def _every_node_and_card(self) -> JobSpec:
         offers = await self._cluster.offers()
@@ -72,9 +72,12 @@ class _Examination:
 
     async def _check_nodes(self, spec: JobSpec) -> None:
         def warn(text: str) -> None:
-            self._findings.append(Finding(_WHOLE_JOB, "warning", "cards", text))
+            topic = "setup" if "in `setup`" in text else "cards"
+            self._findings.append(Finding(_WHOLE_JOB, "warning", topic, text))
 
-        site = Site(spec, self._cluster, Listener(tell=self._tell, warn=warn))
+        site = Site(
+            spec, self._cluster, Listener(tell=self._tell, warn=warn, environment=self._secrets.add_from)
+        )
         try:
             await site.reserve()
             nodes = await every(self._check_node(spec, site, index) for index in range(len(site.nodes)))

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,7 @@ class Listener:
     event: Callable[[Member, dict[str, Any]], None] = lambda member, event: None
     log: Callable[[Member, tuple[Any, ...]], None] = lambda member, chunk: None
     lost: Callable[[Member, Failure], None] = lambda member, failure: None
+    environment: Callable[[Mapping[str, str]], None] = lambda env: None  # a node's, which may hold secrets
 
 
 class Links:
@@ -79,10 +80,12 @@ class Links:
                 for record in await member.call(poll, silence=silence):
                     if record == "drained":
                         self._drained[member, poll].set()
+                    elif record == "busy":
+                        member.signs_of_work += 1
                     else:
                         deliver(member, record)
         except MemberLost:
-            if is_control:
+            if is_control and not member.was_abandoned:
                 await self._report_loss(node, member)
         finally:
             self._drained[member, poll].set()
@@ -94,10 +97,12 @@ class Links:
             unreachable = member.fell_silent and all(other.is_lost for other in node.members)
             if unreachable:
                 self._cluster.suspect(offer)
-            if unreachable or await self._cluster.has_lost(offer):
+            if (unreachable or await self._cluster.has_lost(offer)) and not self._cluster.fault:
                 self._report_node(node, member, "fell silent" if member.fell_silent else "went down")
                 return
         member.dismiss()
+        if self._cluster.fault:
+            return  # which is the cause
         message = f"its supervising actor on {offer.host} {'fell silent' if member.fell_silent else 'died'}"
         advice = "Look for a lack of memory on that node, or for something that kills Ray's processes."
         self._listener.lost(member, Failure("actor_lost", message, noticed, blame=Blame.LOST, advice=advice))

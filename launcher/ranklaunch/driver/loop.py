@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import signal
 import time
 import traceback
@@ -49,14 +50,16 @@ class Driver:
             event=lambda member, event: self._attempt.on_event(member, event),
             log=lambda member, chunk: self._attempt.on_log(member, chunk),
             lost=lambda member, failure: self._attempt.on_lost(member, failure),
+            environment=self._recorder.secrets.add_from,
         )
+        cluster.on_fault = lambda error: self._attempt.on_ray_lost(error)
         self._site = Site(spec, cluster, listener)
         self._attempt: Attempt
         self._events: deque[ev.Event] = deque()
         self._tasks: set[asyncio.Future[None]] = set()
         self._outcome: asyncio.Future[ev.Finish]
         self._was_asked_to_stop = False
-        self._is_in_a_hurry = False
+        self._leave_at = math.inf  # even if the mirror is not complete
         self._had_gang = False
         env = cluster.users_environment | spec.env
         self._mirroring = Mirroring(spec.storage, env, self._recorder) if spec.storage else None
@@ -96,10 +99,15 @@ class Driver:
         if self._mirroring is None:
             return False
         catching_up = asyncio.ensure_future(self._mirroring.catch_up(patience))
-        while not catching_up.done() and not self._is_in_a_hurry:
+        while not catching_up.done() and time.monotonic() < self._leave_at:
             await asyncio.wait([catching_up], timeout=_TICK_SECONDS)
+            with contextlib.suppress(OSError):
+                if any(request.startswith("stop") for request in self._recorder.writer.take_requests()):
+                    self._stop(_STOPPED)
             if self._recorder.status["ended"] is None:
                 self._recorder.flush()
+        if not catching_up.done():
+            self._recorder.warn(f"stopping without completing the mirror {self._mirroring.url}")
         return not catching_up.cancel() and catching_up.result()
 
     def _renew_leases(self) -> None:
@@ -141,7 +149,13 @@ class Driver:
         at_once = self._was_asked_to_stop and exit_code == _INTERRUPTED
         if exit_code == _INTERRUPTED and not at_once:
             self._recorder.tell("press Ctrl-C again to end at once")
-        self._was_asked_to_stop, self._is_in_a_hurry = True, self._is_in_a_hurry or at_once
+        self._was_asked_to_stop = True
+        if at_once or self._outcome.done():
+            self._leave_at = min(
+                self._leave_at, time.monotonic() + (0 if at_once else self._spec.timeouts.stop)
+            )
+        if self._machine.state is not State.WAITING:
+            self._attempt.hurry()
         self._post(ev.StopRequested(exit_code, at_once))
 
     def _post(self, event: ev.Event) -> None:

@@ -20,6 +20,7 @@ from ranklaunch.plan.binding import Node, Plan
 from ranklaunch.plan.ranktable import Server
 from ranklaunch.spec.limits import MAX_RANKS
 from ranklaunch.spec.model import Device, JobSpec
+from ranklaunch.spec.secrets import Secrets
 
 _CARD_KINDS: tuple[tuple[Device, str], ...] = (("ascend", "NPU"), ("gpu", "GPU"))
 
@@ -32,7 +33,12 @@ def preview(spec: JobSpec, target: Target, tell: Callable[[str], None]) -> Plan:
 
 async def _ask_the_nodes(spec: JobSpec, target: Target, tell: Callable[[str], None]) -> Plan:
     cluster = Cluster(target)
-    site = Site(spec, cluster, Listener(tell=tell, warn=tell))
+    secrets = Secrets.of(spec)
+    site = Site(
+        spec,
+        cluster,
+        Listener(tell=tell, warn=lambda text: tell(secrets.hide(text)), environment=secrets.add_from),
+    )
     try:
         await site.assemble(stages_inputs=False)
         return site.plan

@@ -8,6 +8,7 @@ import errno
 import importlib.metadata
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import ranklaunch
@@ -22,10 +23,12 @@ from ranklaunch.control.stragglers import Straggler, StragglerWatch
 from ranklaunch.plan.binding import Plan
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.spec.secrets import Secrets
+from ranklaunch.store import workdir
 from ranklaunch.store.durable import replace_file
 from ranklaunch.store.logs import Source
+from ranklaunch.store.rebuild import RECORDED_KEYS
 from ranklaunch.store.writer import RunWriter, json_number
-from ranklaunch.text import rank_ranges
+from ranklaunch.text import rank_ranges, some_of
 
 _HEARTBEAT_SECONDS = 5.0
 _PROGRESS_SECONDS = 0.4  # for steps and usage, which change all the time
@@ -39,7 +42,8 @@ class Recorder:
     def __init__(self, spec: JobSpec, writer: RunWriter, on_failure: Callable[[Failure], None]) -> None:
         self.writer = writer
         self.status = writer.run.stored_status()
-        self.secrets = Secrets(spec.env)
+        self.secrets = Secrets.of(spec)
+        self.secrets.add_from(workdir.private_variables(Path(spec.workdir)))
         self.scores = Scores(
             spec.checkpoints.best, {int(step): v for step, v in self.status["scores"].items()}
         )
@@ -53,6 +57,7 @@ class Recorder:
         self._at_work: set[int] = set()
         self._has_stepped = False
         self._cannot_write = False
+        self._unrecorded = {name: self.status[name] for name in RECORDED_KEYS if name in self.status}
         self._phase = GangPhase()
         self._pace, self._stragglers = Pace(), StragglerWatch()
         self._loss = Trend(self.status.get("loss_trend", ()))
@@ -68,9 +73,12 @@ class Recorder:
         self._write(lambda: self.writer.add_event(kind, **self.secrets.hide(fields)))
 
     def update(self, **fields: Any) -> None:
-        if any(self.status.get(name) != value for name, value in fields.items()):
-            self._patience = 0.0
+        changed = {name: value for name, value in fields.items() if self.status.get(name) != value}
         self.status.update(fields)
+        if changed:
+            self._patience = 0.0
+        if recorded := {name: changed[name] for name in RECORDED_KEYS if name in changed}:
+            self._unrecorded |= recorded
 
     def update_rank(self, rank: int, **fields: Any) -> None:
         (self.status["scheduler"] if rank == ev.SCHEDULER else self.status["ranks"][rank]).update(fields)
@@ -152,7 +160,18 @@ class Recorder:
         self._write(lambda: self.writer.add_log(source, when, data))
 
     def write_stacks(self, name: str, stacks: list[dict[str, Any]]) -> None:
-        self._write(lambda: self.writer.write_stacks(name, stacks))
+        try:
+            self.writer.write_stacks(name, stacks)
+        except OSError as error:
+            self.warn(f"the stacks were not stored: {error}")
+
+    def note_code(self, attempt: int, code: Mapping[str, str]) -> None:
+        """New files alone are no change: jobs write such files themselves."""
+        before = self.writer.run.last_start()["code"] if self.writer.run.start_file.exists() else code
+        changed = workdir.changed_code(before, code)
+        if any(name in before for name in changed):
+            self.warn(f"the code has changed, and attempt {attempt} runs the new one: {some_of(changed)}")
+            self._write(lambda: self.writer.record_code(code, changed, attempt))
 
     def rescore(self) -> None:
         self.scores.update(self.writer.run.checkpoints.steps())
@@ -175,7 +194,13 @@ class Recorder:
         interval = max(self._patience, len(self.status["ranks"]) / _RANK_ROWS_A_SECOND)
         if now - self._written >= interval:
             self._patience, self._written = _HEARTBEAT_SECONDS, now
-            self._write(lambda: self.writer.write_status(self._summarised()))
+            self.write_status()
+
+    def write_status(self, sync: bool = False) -> None:
+        self._write(lambda: self.writer.write_status(self._summarised(), sync))
+        if self._unrecorded:
+            recorded, self._unrecorded = self._unrecorded, {}
+            self._write(lambda: self.writer.add_event("status", **recorded))
 
     def finish(self, finish: ev.Finish) -> dict[str, Any]:
         self._goodput.finish(time.time())
@@ -191,8 +216,10 @@ class Recorder:
         )
         self._cannot_write = False
         self._write(self.writer.give_up_reserve)
-        self._write(lambda: self.writer.write_status(self._summarised(), sync=True))
-        self.event("finished", state=finish.state, exit_code=finish.exit_code)
+        self.write_status(sync=True)
+        self.event(
+            "finished", state=finish.state, exit_code=finish.exit_code, cause=cause, replicas=finish.replicas
+        )
         return self.status
 
     def disk_failure(self, error: OSError) -> Failure:

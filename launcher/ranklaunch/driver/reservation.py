@@ -61,7 +61,7 @@ async def reserve(
             if possible != reserved:
                 if gang:
                     await gang.release()
-                gang, reserved = cluster.reserve(possible) if possible else None, possible
+                gang, reserved = await cluster.reserve(possible) if possible else None, possible
             if gang and await gang.is_placed(within=1):
                 placed, gang = gang, None
                 return placed, offers

@@ -50,12 +50,15 @@ class Site:
         self.clock_lead: dict[str, float] = {}  # by node id: how far its clock is ahead of the driver's
         self.table: RankTable | None = None
         self.wanted_ranks = 0
+        self._told: set[str] = set()
         self._gang: Gang | None = None
+        self._shipped_code: dict[str, str] = {}
         self._inputs = Inputs(spec, cluster.users_environment | spec.env, listener.tell)
 
     @property
     def is_ready(self) -> bool:
-        return bool(self.members) and not any(member.is_lost for member in self.members)
+        has_all = bool(self.members) and not any(member.is_lost for member in self.members)
+        return has_all and self._cluster.is_open
 
     async def assemble(self, previous_device: Device | None = None, stages_inputs: bool = True) -> None:
         """`previous_device` is that of the job's earlier gang, whose nodes may have been lost."""
@@ -119,11 +122,26 @@ class Site:
     async def prepare(self, nodes: list[GangNode]) -> list[Node]:
         with tempfile.TemporaryFile(buffering=0) as archive:
             if not all(node.is_local for node in nodes):
+                self._shipped_code = await asyncio.to_thread(workdir.code_of, self._spec)
                 await asyncio.to_thread(workdir.pack, Path(self._spec.workdir), archive)
                 self._listener.tell(f"shipping the workdir ({archive.tell() / (1 << 20):.1f} MiB)")
             if self._spec.setup:
                 self._listener.tell("running setup")
             return await every(self._prepare_node(node, archive) for node in nodes)
+
+    async def level_code(self) -> dict[str, str]:
+        """Give the other nodes the code that this machine's ranks would run now. Returns its hashes."""
+        code, folder = await asyncio.to_thread(workdir.code_of, self._spec), Path(self._spec.workdir)
+        others = [(g, n.workdir) for g, n in zip(self.nodes, self.plan.nodes, strict=True) if not g.is_local]
+        if others and (changed := set(workdir.changed_code(self._shipped_code, code))):
+            with tempfile.TemporaryFile(buffering=0) as archive:
+                paths = {folder / name for name in changed}
+                await asyncio.to_thread(workdir.pack, folder, archive, is_wanted=paths.__contains__)
+                await every(self._ship(archive, node, copy) for node, copy in others)
+            for name in changed - code.keys():
+                await every(node.leader.call("remove_file", f"{copy}/{name}") for node, copy in others)
+        self._shipped_code = code
+        return code
 
     async def inventory(self, gang_node: GangNode, node: Node) -> cards.Inventory:
         found = await gang_node.leader.call("survey_cards", self.device, node.env)
@@ -170,7 +188,7 @@ class Site:
 
     async def release(self) -> None:
         self.links.close()
-        self.members = []
+        self.members, self.nodes = [], []
         if self._gang:
             await self._gang.release()
             self._gang = None
@@ -187,12 +205,15 @@ class Site:
         # A time within the round trip shows no difference at all.
         self.clock_lead[node.offer.id] = 0.0 if before <= theirs <= after else theirs - (before + after) / 2
 
+    async def _ship(self, archive: BinaryIO, node: GangNode, folder: str) -> None:
+        await transfer.send(node.leader, archive, f"{folder}.tar")
+        await node.leader.call("unpack", f"{folder}.tar", folder)
+
     async def _prepare_node(self, node: GangNode, archive: BinaryIO) -> Node:
         spec, facts = self._spec, self.facts[node.leader]
         folder = spec.workdir if node.is_local else f"{facts['scratch']}/workdir"
         if not node.is_local:
-            await transfer.send(node.leader, archive, f"{folder}.tar")
-            await node.leader.call("unpack", f"{folder}.tar", folder)
+            await self._ship(archive, node, folder)
         base = environment.base_environment(
             self._cluster.users_environment, facts["environment"], node.is_local
         )
@@ -205,7 +226,15 @@ class Site:
             python=spec.python,
             launchers_python=sys.executable,
         )
+        self._listener.environment(order["env"])
         left = await node.leader.call("prepare", order)
+        self._listener.environment(left["env"])
+        if "problem" in left:
+            raise LaunchError(f"on {node.offer.host}: {left['problem']}")
+        for text in left["failed_lines"]:
+            if text.partition("\n")[0] not in self._told:  # every node would say the same
+                self._told.add(text.partition("\n")[0])
+                self._listener.warn(f"on {facts['host']}, {text}")
         return Node(
             host=facts["host"],
             address=node.offer.address,

@@ -34,7 +34,7 @@ def adopt_orphans() -> None:
 
 def end_descendants() -> None:
     while has_children():
-        for pid in _descendants():
+        for pid in descendants():
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.01)
@@ -50,7 +50,7 @@ def has_children() -> bool:
     return True
 
 
-def _descendants() -> list[int]:
+def descendants() -> list[int]:
     children: dict[int, list[int]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as stat:
@@ -155,7 +155,7 @@ def _guard(pid: int) -> None:
         _tell(code=code, killed=False)
         waiter.for_the_rest()
         if has_children():
-            _tell(left=_command_lines(_descendants()))
+            _tell(left=_command_lines(descendants()))
     end_descendants()
     if code is None:
         _tell(code=-signal.SIGKILL, killed=True)

@@ -17,10 +17,10 @@ from ranklaunch_worker import checkpoints
 class CheckpointOffers:
     def __init__(self, staging: Path, watch: CheckpointWatch | None, emit: Callable[..., None]) -> None:
         self._staging, self._watch, self._emit = staging, watch, emit
-        self._queue: asyncio.Queue[tuple[int, Path] | None] = asyncio.Queue()
+        self._queue: asyncio.Queue[tuple[int, Path, str | None] | None] = asyncio.Queue()
 
     def add(self, step: int, folder: str) -> None:
-        self._queue.put_nowait((step, self._staging / folder))
+        self._queue.put_nowait((step, self._staging / folder, None))
 
     def close(self) -> None:
         """Lets `announce` return, after those that are waiting."""
@@ -47,8 +47,8 @@ class CheckpointOffers:
                     if not ending and len(list(self._staging.iterdir())) >= checkpoints.BACKLOG:
                         break
                     step = watch.step_of(path, version, counter)
-                    if folder := await asyncio.to_thread(watch.stage, path, version, step, self._staging):
-                        self._queue.put_nowait((step, folder))
+                    if staged := await asyncio.to_thread(watch.stage, path, version, step, self._staging):
+                        self._queue.put_nowait((step, *staged))
             except OSError as error:
                 self._emit("trouble", doing="copying a checkpoint file", errno=error.errno, text=str(error))
                 return
@@ -59,9 +59,17 @@ class CheckpointOffers:
 
     async def announce(self) -> None:
         while offer := await self._queue.get():
-            step, folder = offer
+            step, folder, origin = offer
+            left_out: list[str] = []
             try:
-                entries = await asyncio.to_thread(files.describe_folder, folder)
-                self._emit("checkpoint", step=step, folder=str(folder), files=entries)
+                entries = await asyncio.to_thread(files.describe_folder, folder, left_out.append)
+                self._emit(
+                    "checkpoint",
+                    step=step,
+                    folder=str(folder),
+                    files=entries,
+                    origin=origin,
+                    left_out=left_out,
+                )
             except OSError as error:
                 self._emit("trouble", doing="reading a checkpoint", errno=error.errno, text=str(error))

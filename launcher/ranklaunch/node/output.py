@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 
 _LONGEST_LINE = 1 << 16
@@ -9,7 +10,7 @@ _LONGEST_LINE = 1 << 16
 
 class OutputStream:
     def __init__(self, markers: Mapping[str, str]) -> None:
-        self._markers = {secret.encode(): marker.encode() for secret, marker in markers.items()}
+        self._markers = {os.fsencode(secret): marker.encode() for secret, marker in markers.items()}
         self._held = b""
         self._open_line = b""
 
@@ -19,8 +20,7 @@ class OutputStream:
         for secret, marker in self._markers.items():
             data = data.replace(secret, marker)
         if not last:
-            starts = (secret[:size] for secret in self._markers for size in range(1, len(secret)))
-            self._held = max((start for start in starts if data.endswith(start)), key=len, default=b"")
+            self._held = max((_begun(secret, data) for secret in self._markers), key=len, default=b"")
         return data[: len(data) - len(self._held)]
 
     def whole_lines(self, data: bytes, last: bool) -> str:
@@ -28,3 +28,11 @@ class OutputStream:
         end = len(data) if last else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         self._open_line = data[end:][-_LONGEST_LINE:]
         return data[:end].decode(errors="replace")
+
+
+def _begun(secret: bytes, data: bytes) -> bytes:
+    """The longest end of the data with which the secret starts."""
+    at = data.find(secret[0], max(0, len(data) - len(secret) + 1))
+    while at >= 0 and not secret.startswith(data[at:]):
+        at = data.find(secret[0], at + 1)
+    return data[at:] if at >= 0 else b""

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from ranklaunch.errors import LaunchError
+from ranklaunch.node import shell
 from ranklaunch.node.process import run_to_end
 
-_SHELL_STATE = ("_", "PWD", "OLDPWD", "SHLVL")
+_SHELL_STATE = re.compile("_|PWD|OLDPWD|SHLVL|_launch_.*")
+_REPORT = re.compile(rf"({shell.MARK}\d+\t\d+\t[^\t\n]*\t[^\t\n]*\n)")
+
+
+class SetupOutcome(NamedTuple):
+    env: dict[str, str]  # as it was left; even after a failure, for the secrets that its output may show
+    failed_lines: list[str]
+    problem: str  # empty if it ended well
 
 
 def inherited_environment() -> dict[str, str]:
@@ -28,25 +38,37 @@ def inherited_environment() -> dict[str, str]:
 
 async def run_setup(
     setup: str, env: dict[str, str], workdir: str, scratch: Path, seconds: float
-) -> dict[str, str]:
-    """The environment that the script leaves."""
+) -> SetupOutcome:
     dump = scratch / "environment"
     # A trap, so that `exit 0` still hands it over. No `set -e`: vendors' scripts do not survive it.
-    save = f"status=$?; set +x; {shutil.which('env') or 'env'} -0 > {shlex.quote(str(dump))}; exit $status"
-    code, output = await run_to_end(
-        ["bash", "-c", f"trap {shlex.quote(save)} EXIT; {setup}"], env, workdir, seconds
-    )
+    save = f"{shutil.which('env') or 'env'} -0 > {shlex.quote(str(dump))}"
+    save = f"_launch_code=$?; set +x; {save}; exit $_launch_code"
+    # The reports go into the output, so that each follows the words of its command.
+    start = f"exec 2>&1 199>&1; {shell.traps(scratch, '/dev/fd/199')}trap {shlex.quote(save)} EXIT; "
+    code, output = await run_to_end(["bash", "-c", start + setup], env, workdir, seconds)
+    pieces = _REPORT.split(output)
+    problem = ""
     if code != 0 or not dump.exists():
         what = f"exited with code {code}" if code else "replaced its shell or its EXIT trap"
         if code is None:
             what = f"did not end within {seconds:g} s (timeouts.start)"
-        shown = "\n".join(f"    {line}" for line in output.splitlines()[-200:]) or "    (none)"
-        raise LaunchError(
-            f"setup {what}, so nothing was started. Mend it and launch again. Its output:\n{shown}"
-        )
-    entries = (os.fsdecode(entry).partition("=") for entry in dump.read_bytes().split(b"\0") if entry)
-    dump.unlink()
-    return {name: value for name, _, value in entries if name not in _SHELL_STATE}
+        shown = _last_lines("".join(pieces[::2]), 200) or "\n    (none)"
+        problem = f"setup {what}, so nothing was started. Mend it and launch again. Its output:{shown}"
+    dumped = dump.read_bytes() if dump.exists() else b""
+    dump.unlink(missing_ok=True)
+    entries = (os.fsdecode(entry).partition("=") for entry in dumped.split(b"\0") if entry)
+    failed = [
+        f"in `setup`, {line.subject} failed with exit code {line.code}, and the rest went on."
+        + (f" The output until then:{_last_lines(before, 5)}" if before.strip() else "")
+        for before, line in zip(pieces[::2], map(shell.FailedLine.parse, pieces[1::2]), strict=False)
+        if line.is_worth_telling
+    ]
+    left = {name: value for name, _, value in entries if not _SHELL_STATE.fullmatch(name)}
+    return SetupOutcome(left, failed, problem)
+
+
+def _last_lines(output: str, count: int) -> str:
+    return "".join(f"\n    {line}" for line in output.splitlines()[-count:])
 
 
 def choose_python(named: str | None, path_before: str, path_after: str, launchers: str) -> str:

@@ -1,8 +1,8 @@
 """Keeps one node of a private Ray alive for as long as the driver is, and removes every trace after.
 
 It talks in JSON lines on its standard input and output, so it works alike as a child of the driver
-and behind ssh: it reports what is installed, waits for the order to start, reports the address, and
-then leaves when its input ends or, given a lease, falls silent.
+and behind ssh: it reports what is installed, waits for the order to start, reports the address and
+any death of Ray's own processes, and leaves when its input ends or, given a lease, falls silent.
 """
 
 from __future__ import annotations
@@ -10,51 +10,103 @@ from __future__ import annotations
 import contextlib
 import importlib.metadata
 import json
+import math
 import os
 import platform
 import select
-import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
-from ranklaunch.node import cards, guard
+from ranklaunch.node import cards, guard, scratch
 
 _LONGEST_RAY_FOLDER = 36  # Ray adds some 70 bytes, and a socket's path may have 107
+_SERVERS = ("gcs_server", "raylet")
+_LOOK_SECONDS = 0.25
 
 
 def main(folder: str) -> None:
     guard.adopt_orphans()
-    ray_folder = folder
+    folders = [scratch.Scratch(Path(folder))]  # their janitors clear up if this process is killed
     try:
         _tell(ray=_ray_version(), python=platform.python_version(), ssh=os.environ.get("SSH_CONNECTION", ""))
         if line := sys.stdin.buffer.readline():
-            order = json.loads(line)
             if len(os.fsencode(folder)) > _LONGEST_RAY_FOLDER:
-                ray_folder = tempfile.mkdtemp(prefix="ranklaunch-", dir="/tmp")
-            _serve(order, Path(folder), Path(ray_folder))
+                folders.append(scratch.Scratch(Path(tempfile.mkdtemp(prefix="ranklaunch-", dir="/tmp"))))
+            _serve(json.loads(line), Path(folder), folders[-1].path)
     finally:
+        Path(folder, scratch.GROUP_FILE).unlink(missing_ok=True)
         guard.end_descendants()
-        for path in (folder, ray_folder):
-            shutil.rmtree(path, ignore_errors=True)
+        for each in folders:
+            each.close()
 
 
 def _serve(order: dict[str, Any], folder: Path, ray_folder: Path) -> None:
     log = folder / "ray-start.log"
     with open(log, "wb") as output:
         command, env = _ray_start(order, folder, ray_folder), _ray_environment(order, folder)
-        starter = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        starter = subprocess.Popen(
+            command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
+    (folder / scratch.GROUP_FILE).write_text(str(starter.pid))
+    servers = _Servers()
     while starter.poll() is None:
-        if select.select([0], [], [], 0.02)[0] and not os.read(0, 4096):
+        if dead := servers.find_new_and_dead():
+            _tell(died=dead)
             return
-    if starter.returncode:
+        if select.select([0], [], [], 0.05)[0] and not os.read(0, 4096):
+            return
+    if dead := servers.find_new_and_dead():
+        _tell(died=dead)
+    elif starter.returncode:
         _tell(error=log.read_text(errors="replace")[-2000:])
-        return
-    _tell(address=(folder / "address").read_text())
-    while select.select([0], [], [], order["lease"])[0] and os.read(0, 4096) and guard.has_children():
-        pass
+    else:
+        _tell(address=(folder / "address").read_text())
+        _wait_for_the_end(servers, order["lease"] or math.inf)
+
+
+def _wait_for_the_end(servers: _Servers, lease: float) -> None:
+    """Even after a server has died: the actors may live, and hold what the ranks wrote."""
+    heard_at, has_told = time.monotonic(), False
+    while time.monotonic() - heard_at < lease:
+        if select.select([0], [], [], _LOOK_SECONDS)[0]:
+            if not os.read(0, 4096):
+                return
+            heard_at = time.monotonic()
+        if not has_told and (dead := servers.dead()):
+            time.sleep(_LOOK_SECONDS)  # if the whole machine is going down, that is the news
+            _tell(died=dead)
+            has_told = True
+        guard.has_children()
+
+
+class _Servers:
+    """Ray's own processes on this host."""
+
+    def __init__(self) -> None:
+        self._names: dict[int, str] = {}
+
+    def find_new_and_dead(self) -> str | None:
+        for pid in guard.descendants():
+            if (name := _name_and_state(pid)[0]) in _SERVERS:
+                self._names[pid] = name
+        return self.dead()
+
+    def dead(self) -> str | None:
+        return next((name for pid, name in self._names.items() if _name_and_state(pid)[1] in "ZX"), None)
+
+
+def _name_and_state(pid: int) -> tuple[str, str]:
+    try:
+        name, _, rest = (
+            Path(f"/proc/{pid}/stat").read_text(errors="replace").partition("(")[2].rpartition(") ")
+        )
+    except OSError:
+        return "", "X"
+    return name, rest[:1]
 
 
 def _ray_start(order: dict[str, Any], folder: Path, ray_folder: Path) -> list[str]:
@@ -80,7 +132,7 @@ def _usable(found: list[cards.Card], mask_name: str) -> int:
 def _ray_environment(order: dict[str, Any], folder: Path) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
     # The actors' scratch folders go under ours, and so are removed with it.
-    env |= order["env"] | {"TMPDIR": str(folder)}
+    env |= order["env"] | {"TMPDIR": str(folder), scratch.LASTING_VARIABLE: scratch.lasting_folder()}
     if not order["head"]:
         # Without this file in its HOME, a head asks cloud metadata services where it runs.
         (folder / "ray_bootstrap_config.yaml").write_text("{}")

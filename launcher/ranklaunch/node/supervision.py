@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
+import math
 import re
+import signal
 import time
 from collections import deque
 from pathlib import Path
@@ -13,7 +15,8 @@ from typing import Any
 
 import psutil
 
-from ranklaunch.node import files, memory, waking
+from ranklaunch.node import files, memory, shell, waking
+from ranklaunch.node.casualties import Casualties, Error, Program
 from ranklaunch.node.metric_lines import MetricLines
 from ranklaunch.node.offers import CheckpointOffers
 from ranklaunch.node.orders import ProcessOrder
@@ -33,6 +36,7 @@ _SHUTDOWN_SECONDS = 600
 _CHATTER = re.compile(r"\[(DEBUG|INFO|WARNING)\] [A-Z_]+\(\d+")
 # A script may print a value and report it too. The printed one waits this long to be outvoted.
 _PRINTED_DELAY = 0.2
+_FAILED_LINE_DELAY = 1.0  # one that ends the command is no warning, but the rank's failure
 
 
 class Supervision:
@@ -53,14 +57,22 @@ class Supervision:
         self._printed: deque[tuple[float, int, dict[str, float]]] = deque()
         self._reported_names: set[str] = set()
         self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
-        self._error: dict[str, Any] | None = None
-        self._error_to_announce: dict[str, Any] | None = None
+        self._error: Error | None = None
+        self._error_to_announce: Error | None = None
+        self._has_announced = self._was_signalled = self._cut_a_shutdown_short = False
+        self._casualties = Casualties()
+        self._looked_at = time.time()
         self._waiting_pids: list[int] = []
+        self._leaving_pids: set[int] = set()  # past the barrier, while the command may go on
         self._trainer_pid: int | None = None
         self._waking: dict[int, asyncio.Future[None]] = {}  # by pid
         self._offers = CheckpointOffers(self.channel.staging, watch, self._emit)
         self._oom_kills = memory.oom_kills()
-        self.process = GuardedProcess(order["argv"], order["env"], order["cwd"], order["cpus"], warm)
+        argv = list(order["argv"])
+        self._is_traced = len(argv) == 3 and argv[:2] == ["bash", "-c"] and shell.may_hide_a_failure(argv[2])
+        if self._is_traced:
+            argv[2] = shell.traps(self.channel.folder, str(self.channel.messages)) + argv[2]
+        self.process = GuardedProcess(argv, order["env"], order["cwd"], order["cpus"], warm)
         self.finished = asyncio.ensure_future(self._run())
 
     @property
@@ -77,19 +89,28 @@ class Supervision:
             pid = self._waiting_pids.pop()
             self.channel.release(pid).touch()
             if pid != self.process.pid:  # the driver cannot tell its shutdown from the command's next part
+                self._leaving_pids.add(pid)
                 with contextlib.suppress(psutil.Error):
-                    asyncio.get_running_loop().call_later(_SHUTDOWN_SECONDS, _kill, psutil.Process(pid))
+                    loop = asyncio.get_running_loop()
+                    loop.call_later(_SHUTDOWN_SECONDS, self._cut_shutdown_short, psutil.Process(pid))
+
+    def _cut_shutdown_short(self, process: psutil.Process) -> None:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+            self._cut_a_shutdown_short = True
 
     async def terminate(self) -> None:
         while self.process.pid is None and not (self.process.gone or self.process.awaits_standby):
             await asyncio.sleep(0.01)
         if self.process.ending is None:
             await self._offers.look_before_signal()
+        self._was_signalled = True
         self.process.terminate(self.pid)
 
     async def kill(self) -> None:
         if self.process.ending is None:
             await self._offers.look_before_signal()
+        self._was_signalled = self._was_signalled or self.process.ending is None
         self.process.kill()
         await asyncio.wait([self.finished], timeout=_KILL_SECONDS)
         if self.process.gone or self.finished.done():
@@ -98,7 +119,7 @@ class Supervision:
             text = (
                 f"pid {self.pid} or a child of it survives SIGKILL. Check the node's cards and network disks"
             )
-            self._emit("trouble", doing="ending the attempt", errno=None, text=text)
+            self._emit("unsupervised", text=text, may_pass=False)
 
     async def _run(self) -> None:
         offering = asyncio.ensure_future(self._offers.announce())
@@ -113,41 +134,71 @@ class Supervision:
             self.process.kill()
             watching.cancel()
             offering.cancel()
-            self._emit("trouble", doing="supervising a rank", errno=None, text=repr(error))
+            self._emit("unsupervised", text=repr(error), may_pass=True)
 
     async def _follow_process(self) -> None:
         announced_pid = None
         while not self.process.gone:
             await self.process.wait_for_news(_MESSAGE_SECONDS)
             if self.process.pid is not None:  # messages are told apart by it
-                self._read_messages()
+                self._hear_from_programs()
             # After the messages, so that a failure's report has every line printed before it.
             for stream, data in self.process.read():
                 self._take_output(stream, data, last=False)
             if self.process.gone:
-                self._read_messages()
-            if error := self._error_to_announce:
-                self._error_to_announce = None
-                self._emit("error", **self._report(error["code"], error["time"], killed=False))
+                self._hear_from_programs()
+            self._announce(self._error_to_announce or self._casualties.missed_by_its_peers(time.time()))
             self._emit_printed(time.time() - _PRINTED_DELAY)
+            self._tell_of_lines(self._casualties.lines_to_tell(time.time() - _FAILED_LINE_DELAY))
             if announced_pid != self.pid:
                 announced_pid = self.pid
                 self._emit("pid", pid=announced_pid, why_plain=self.process.why_plain)
+            if left := {pid for pid in self._leaving_pids if not psutil.pid_exists(pid)}:
+                self._leaving_pids -= left
+                self._emit("phase", phase="continuing")
             await asyncio.sleep(0.005)  # lets a flood of small writes gather into one read
         for stream in self._streams:
             self._take_output(stream, b"", last=True)
-        self._emit_printed(float("inf"))
-        assert self.process.ending is not None
-        if self.process.left_behind and self.process.ending["code"] == 0:
-            self._emit("left_behind", commands=self.process.left_behind)
-        self._emit("exit", **self._report(**self.process.ending))
+        self._emit_printed(math.inf)
+        self._emit_ending()
 
-    def _report(self, code: int, time: float, killed: bool) -> dict[str, Any]:
-        error = self._error if self._error and self._error["code"] == code else {}
+    def _emit_ending(self) -> None:
+        ending = self.process.ending
+        assert ending is not None
+        code, left = ending["code"], self.process.left_behind
+        if self._cut_a_shutdown_short and code == 128 + signal.SIGKILL:
+            code = 0  # its work was done
+        if left and code == 0:
+            self._emit("left_behind", commands=left)
+        died = self._casualties.verdict(left_some_running=bool(left))
+        if died and died.get("vanished") and (code > 128 or code < 0) and not ending["killed"]:
+            died = None  # the shell has passed the signal on
+        if ending["killed"]:
+            self._announce(died)
+        elif not died:
+            lines = self._casualties.lines_to_tell(math.inf)
+            self._tell_of_lines(lines[:-1] if lines and lines[-1].code == code else lines)
+        if died and not ending["killed"]:
+            self._emit("exit", **self._report(died["code"], died["time"], died))
+        else:
+            error = self._error if self._error and self._error["code"] == code else {}
+            self._emit("exit", **self._report(code, ending["time"], error) | {"killed": ending["killed"]})
+
+    def _announce(self, error: Error | None) -> None:
+        """A failure, ahead of the command's end."""
+        if error and not self._has_announced:
+            self._has_announced = True
+            self._emit("error", **self._report(error["code"], error["time"], error))
+
+    def _tell_of_lines(self, lines: list[shell.FailedLine]) -> None:
+        for line in () if self._has_announced else lines:
+            self._emit("failed_line", subject=line.subject, code=line.code)
+
+    def _report(self, code: int, when: float, error: Error) -> dict[str, Any]:
         return {
             "code": code,
-            "time": error.get("time", time),
-            "killed": killed,
+            "time": error.get("time", when),
+            "killed": False,
             "awaited_standby": self.process.awaits_standby,
             "oom": memory.oom_kills() > self._oom_kills,
             "error": error,
@@ -164,6 +215,7 @@ class Supervision:
         for step, values in self._lines.read(text):
             self._printed.append((now, step, values))
             self._offers.note_step(step, now)
+            self._casualties.printed_a_step(now)
 
     def _emit_printed(self, until: float) -> None:
         for text in self._lines.take_notices():
@@ -178,13 +230,33 @@ class Supervision:
             counter = self._lines.counter
             self._emit("metrics", points=points, epochs=(counter.first_epoch, counter.epoch_length))
 
+    def _hear_from_programs(self) -> None:
+        seen_at, self._looked_at = self._looked_at, time.time()
+        self._read_messages()
+        gone = [pid for pid in self._casualties.running if not self.channel.is_held_by(pid)]
+        if gone and not self._was_signalled:
+            self._read_messages()  # their last words, if they had any
+            for pid in gone:
+                self._casualties.vanished(pid, seen_at)
+
     def _read_messages(self) -> None:
         while line := self._messages.readline():
             if not line.endswith(b"\n"):
                 self._messages.seek(-len(line), 1)
                 return
             with contextlib.suppress(ValueError):  # torn by a full disk
-                self._take_message(json.loads(line))
+                if line.startswith(shell.MARK.encode()):
+                    self._take_failed_line(shell.FailedLine.parse(line.decode(errors="replace")))
+                else:
+                    self._take_message(json.loads(line))
+
+    def _take_failed_line(self, line: shell.FailedLine) -> None:
+        if self._was_signalled:
+            return
+        for pid in list(self._casualties.running) if line.code > 128 else ():
+            if not self.channel.is_held_by(pid):
+                self._casualties.vanished(pid, self._looked_at - _MESSAGE_SECONDS)
+        self._casualties.line_failed(line, time.time())
 
     def _take_message(self, message: dict[str, Any]) -> None:
         kind, pid = message.pop("kind"), message.pop("pid")
@@ -193,7 +265,15 @@ class Supervision:
             self._trainer_pid = pid
         if kind in ("joined", "wakeable") and pid in self._waking:
             self._waking.pop(pid).cancel()
-        if kind == "wakeable":
+        if kind in ("joined", "optimizer", "metrics", "checkpoint"):
+            self._casualties.trains(pid, joined=kind == "joined")
+        if kind == "began":
+            if not is_main:  # whose exit code we see ourselves
+                is_traced = self._is_traced and message["parent"] == self.process.pid
+                self._casualties.began(Program(pid, message["arguments"], is_traced, message["reads_a_pipe"]))
+        elif kind == "ended":
+            self._casualties.ended(pid, message["time"])
+        elif kind == "wakeable":
             self._waking[pid] = asyncio.ensure_future(waking.wake_from_long_sleeps(pid))
         elif kind == "metrics":
             message["values"] = self._lines.names.admit(message["values"])
@@ -202,17 +282,20 @@ class Supervision:
             self._offers.note_step(message["step"], message["time"])
             self._emit("metrics", points=[(message["time"], message["step"], message["values"])])
         elif kind == "checkpoint":
-            self._emit_printed(float("inf"))  # they may decide which checkpoint is the best
+            self._emit_printed(math.inf)  # they may decide which checkpoint is the best
             self._offers.add(message["step"], message["folder"])
         elif kind == "image":
-            with contextlib.suppress(OSError):  # removed by the script
+            try:
                 file = files.describe(self.channel.folder / Path(message["file"]).name, message["name"])
                 self._emit("image", step=message["step"], file=file)
+            except OSError as error:
+                self._emit("lost_image", step=message["step"], text=str(error))
         elif kind == "barrier":
             self._waiting_pids.append(pid)
             self._emit("barrier", is_main=is_main)
         elif kind == "error":
             self._error = message
+            self._casualties.ended(pid, message["time"], message)
             # The process may linger in its framework's shutdown, or a pipe may hide its exit code.
             if is_main or message["joined"]:
                 self._error_to_announce = message
@@ -223,8 +306,3 @@ class Supervision:
         self._events.put(
             {**fields, "kind": kind, "attempt": self._order["attempt"], "rank": self._order["rank"]}
         )
-
-
-def _kill(process: psutil.Process) -> None:
-    with contextlib.suppress(psutil.Error):
-        process.kill()

@@ -7,16 +7,15 @@ import os
 import shutil
 import socket
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ranklaunch.node import cards, files, preparation, stacks, standby
+from ranklaunch.node import cards, files, preparation, rescue, stacks, standby
 from ranklaunch.node.claims import Claims
 from ranklaunch.node.input_cache import CacheEntry
 from ranklaunch.node.orders import OutputsOrder, ProcessOrder, SetupOrder, StandbyOrder
 from ranklaunch.node.process import run_to_end
-from ranklaunch.node.scratch import Scratch
+from ranklaunch.node.scratch import Scratch, lasting_folder
 from ranklaunch.node.spool import GATHER_SECONDS, Spool
 from ranklaunch.node.supervision import Supervision
 from ranklaunch.node.usage import ProcessMeter
@@ -36,6 +35,7 @@ class Supervisor:
         self._private_folder = files.PrivateFolder()
         self._process_meter = ProcessMeter()
         self._card_meter: cards.CardMeter | None = None
+        self._blocks_hashed = 0
         self._last_poll = time.monotonic()
         self._lease: asyncio.Future[None] | None = None
         self._remove_scratch = Scratch(scratch).close
@@ -47,6 +47,7 @@ class Supervisor:
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "scratch": str(self._scratch),
+            "lasting_folder": lasting_folder(),
             "cpus": sorted(os.sched_getaffinity(0)),
             "confinement": standby.confinement(),
             "environment": preparation.inherited_environment(),
@@ -60,13 +61,17 @@ class Supervisor:
 
     async def prepare(self, order: SetupOrder) -> dict[str, Any]:
         before = env = order["env"]
+        failed: list[str] = []
         if order["setup"]:
-            env = await preparation.run_setup(
+            env, failed, problem = await preparation.run_setup(
                 order["setup"], env, order["workdir"], self._scratch, order["seconds"]
             )
+            if problem:
+                return {"env": env, "problem": problem}
         paths = before.get("PATH", ""), env.get("PATH", "")
         python = preparation.choose_python(order["python"], *paths, order["launchers_python"])
-        return {"env": env, "python": python, "bin": preparation.folder_with_python(python, self._scratch)}
+        folder = preparation.folder_with_python(python, self._scratch)
+        return {"env": env, "python": python, "bin": folder, "failed_lines": failed}
 
     async def survey_cards(self, device: str, env: dict[str, str]) -> list[cards.Card]:
         return await asyncio.to_thread(cards.ascend_cards if device == "ascend" else cards.gpu_cards, env)
@@ -103,11 +108,7 @@ class Supervisor:
     # Files
 
     async def read(self, path: str, offset: int, size: int) -> bytes:
-        def read() -> bytes:
-            with open(path, "rb") as file:
-                return os.pread(file.fileno(), size, offset)
-
-        return await asyncio.to_thread(read)
+        return await asyncio.to_thread(files.read_at, path, offset, size)
 
     async def write(self, path: str, offset: int, data: bytes) -> None:
         await asyncio.to_thread(files.write_at, Path(path), offset, data)
@@ -136,23 +137,43 @@ class Supervisor:
     async def remove_file(self, path: str) -> None:
         Path(path).unlink(missing_ok=True)
 
-    async def outputs(self, rank: int, order: OutputsOrder) -> tuple[list[files.FileEntry], list[str]]:
-        """The rank's output folder and what is new among the patterns; and what could not be read."""
-        entries: list[files.FileEntry] = []
-        problems: list[str] = []
+    # Outputs
 
-        def collect(folder: Path, patterns: Sequence[str], since: float) -> None:
-            for path in sorted(set(files.matching(folder, patterns, order["skipped"]))):
-                try:
-                    if path.stat().st_ctime >= since and not self._private_folder.is_untouched_copy(path):
-                        entries.append(files.describe(path, str(path.relative_to(folder))))
-                except OSError as error:
-                    problems.append(f"{path}: {error.strerror}")
+    async def outputs(
+        self, order: OutputsOrder, room: float
+    ) -> tuple[list[files.FileEntry], list[str], list[str]]:
+        """A rank's outputs, what could not be read, and the links among them that lead elsewhere."""
 
-        if rank in self._running:
-            await asyncio.to_thread(collect, Path(order["cwd"]), order["patterns"], order["since"] - 0.05)
-            await asyncio.to_thread(collect, Path(order["folder"]), ["."], 0)
-        return entries, problems
+        def describe() -> tuple[list[files.FileEntry], list[str], list[str]]:
+            new = [
+                found
+                for found in rescue.outputs(order)
+                if not self._private_folder.is_untouched_copy(found[0])
+            ]
+            plain = [(path, name) for path, name in new if not path.is_symlink()]
+            covered = {above for path, _ in plain for above in (path.resolve(), *path.resolve().parents)}
+            links = [(name, os.path.realpath(path)) for path, name in new if path.is_symlink()]
+            elsewhere = [f"{name} -> {target}" for name, target in links if Path(target) not in covered]
+            return *files.describe_all(plain, room), elsewhere
+
+        return await asyncio.to_thread(describe)
+
+    async def plan_rescue(self, target: str, orders: dict[int, OutputsOrder]) -> None:
+        rescue.write_plan(self._scratch, target, orders)
+
+    async def rescue_the_rest(self, target: str, collected: dict[int, set[str] | None]) -> bool:
+        """Whether anything is in the rescue folder."""
+        await asyncio.to_thread(rescue.carry_out, self._scratch, collected)
+        return os.path.exists(target)
+
+    async def keep_checkpoint(self, folder: str, target: str, rank: int, step: int) -> None:
+        await asyncio.to_thread(rescue.keep_checkpoint, folder, target, rank, step)
+
+    async def rescued(self, scratch: str, target: str, room: float) -> rescue.Listing:
+        return await asyncio.to_thread(rescue.rescued, scratch, target, room)
+
+    async def remove_rescued(self, target: str) -> None:
+        await asyncio.to_thread(rescue.remove, target)
 
     # Processes
 
@@ -207,7 +228,9 @@ class Supervisor:
 
     async def poll_events(self) -> list[Any]:
         self._last_poll = time.monotonic()
-        return await self._events.take(POLL_SECONDS)
+        records = await self._events.take(POLL_SECONDS)
+        before, self._blocks_hashed = self._blocks_hashed, files.blocks_hashed
+        return records if before == self._blocks_hashed else [*records, "busy"]
 
     async def poll_logs(self) -> list[Any]:
         return await self._logs.take(10 * POLL_SECONDS)  # no sign of life, so it may be slow to say nothing

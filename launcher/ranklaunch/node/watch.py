@@ -67,8 +67,11 @@ class CheckpointWatch:
         named = [number for number in numbers if earliest <= number <= latest + 1]
         return named[-1] if named else self._step_at(version.modified + 0.01)
 
-    def stage(self, path: Path, version: _Version, step: int, staging: Path) -> Path | None:
-        """Copy the file, with the others of its step. None if it changed or vanished meanwhile."""
+    def stage(self, path: Path, version: _Version, step: int, staging: Path) -> tuple[Path, str] | None:
+        """Copy the file, with the others of its step. None if it changed or vanished meanwhile.
+
+        Returns the copies' folder, and that of the originals within the working folder.
+        """
         group = (self._files_of_last_step if step == self._last_step else {}) | {path: version}
         folder = Path(tempfile.mkdtemp(prefix=f"{step}-", suffix=".watched", dir=staging))
         base = Path(os.path.commonpath([member.parent for member in group]))
@@ -85,7 +88,7 @@ class CheckpointWatch:
             return None
         self._done[path] = version
         self._last_step, self._files_of_last_step = step, group
-        return folder
+        return folder, os.path.relpath(base, self._folder)
 
     def _is_finished(self, path: Path, version: _Version, exit_code: int | None) -> bool:
         if exit_code is None:

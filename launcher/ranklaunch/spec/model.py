@@ -96,7 +96,7 @@ class Timeouts(Section):
     start: LimitOrAuto = _field("auto", "Limit for `setup`, and for reaching the first step")
     step: LimitOrAuto = _field("auto", "Limit between two steps")
     stop: Limit = _field(30.0, "Time for a clean stop before the ranks are killed")
-    storage: Limit = _field(300.0, "How long the end of a run waits for a `storage` that is down")
+    storage: Limit = _field(300.0, "How long an ending waits for a `storage` or a node's disk that is down")
 
 
 class Best(Section):

@@ -19,7 +19,8 @@ from ranklaunch.store.paths import inside, is_inside
 
 MANIFEST = "manifest.json"
 _RENAMED_MANIFEST = "manifest.json.of-the-script"  # where a script's own file of that name is stored
-_SET_ASIDE = "set-aside"
+SET_ASIDE, KEPT = "set-aside", "kept"
+_WORK_FOLDER = re.compile(rf"\.incoming-.+|\.(pruned|replaced)-(\d+|{SET_ASIDE}|{KEPT})")
 WEIGHT_SUFFIXES = (".ckpt", ".safetensors", ".pdparams")
 
 
@@ -28,6 +29,7 @@ class StoredFile:
     name: str
     size: int
     sha256: str
+    origin: str | None = None  # of a watched file: its path in the rank's working folder
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,10 @@ class Checkpoint:
 
 class CheckpointStore:
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self.root = root
 
     def steps(self) -> list[int]:
-        names = os.listdir(self._root) if self._root.is_dir() else []
+        names = os.listdir(self.root) if self.root.is_dir() else []
         return sorted(int(name) for name in names if re.fullmatch("0|[1-9][0-9]*", name))
 
     def whole(self) -> list[Checkpoint]:
@@ -78,11 +80,11 @@ class CheckpointStore:
 
     def examine(self, step: int, read_contents: bool = True) -> Checkpoint | str:
         """The checkpoint, or what is wrong with it."""
-        path = self._root / str(step)
+        path = self.root / str(step)
         try:
             manifest = json.loads((path / MANIFEST).read_bytes())
             files = tuple(
-                StoredFile(str(inside(file["name"])), file["size"], file["sha256"])
+                StoredFile(str(inside(file["name"])), file["size"], file["sha256"], file.get("origin"))
                 for file in manifest["files"]
             )
             checkpoint = Checkpoint(step, path, files, manifest["parts"])
@@ -93,7 +95,7 @@ class CheckpointStore:
             return "its manifest is missing or unreadable"
 
     def incoming(self, name: str) -> Path:
-        return self._root / inside(f".incoming-{name}")
+        return self.root / inside(f".incoming-{name}")
 
     @staticmethod
     def stored_name(name: str, rank: int | None) -> str:
@@ -106,33 +108,39 @@ class CheckpointStore:
         self, incoming: Path, files: Sequence[StoredFile], facts: dict[str, Any], set_aside: bool
     ) -> None:
         """`facts` holds step, attempt and parts. The files must be on disk already."""
-        manifest = {**facts, "time": time.time(), "files": [vars(file) for file in files]}
+        listed = [{key: value for key, value in vars(file).items() if value is not None} for file in files]
+        manifest = {**facts, "time": time.time(), "files": listed}
+        self.put_in_place(incoming, manifest, SET_ASIDE if set_aside else str(facts["step"]))
+
+    def put_in_place(self, incoming: Path, manifest: dict[str, Any], name: str) -> None:
         durable.replace_file(incoming / MANIFEST, json.dumps(manifest, indent=1))
         for folder, _, _ in os.walk(incoming):
             durable.sync(Path(folder))
-        final = self._root / (_SET_ASIDE if set_aside else inside(str(facts["step"])))
-        replaced = self._root / f".replaced-{final.name}"
+        final = self.root / inside(name)
+        replaced = self.root / f".replaced-{final.name}"
         if final.exists():
             shutil.rmtree(replaced, ignore_errors=True)
             final.rename(replaced)
         incoming.rename(final)
-        durable.sync(self._root)
-        durable.sync(self._root.parent)  # the root itself may be new
+        durable.sync(self.root)
+        durable.sync(self.root.parent)  # the root itself may be new
         shutil.rmtree(replaced, ignore_errors=True)
 
-    def prune(self, step: int) -> None:
-        doomed = self._root / f".pruned-{step}"  # so that no half of a checkpoint is ever in view
-        (self._root / str(step)).rename(doomed)
+    def prune(self, name: int | str) -> None:
+        doomed = self.root / f".pruned-{name}"  # so that no half of a checkpoint is ever in view
+        (self.root / str(name)).rename(doomed)
         shutil.rmtree(doomed, ignore_errors=True)
 
     def quarantine(self, step: int) -> Path:
         """A damaged checkpoint is moved, not deleted: part of it may still be of use."""
-        return (self._root / str(step)).rename(self._root / f"damaged-{step}-{time.time_ns()}")
+        return (self.root / str(step)).rename(self.root / f"damaged-{step}-{time.time_ns()}")
 
     def recover(self) -> None:
         """Clear away what an interrupted commit or prune left."""
-        for leftover in self._root.glob(".*-*"):
-            final = self._root / leftover.name.removeprefix(".replaced-")
+        for leftover in self.root.glob(".*-*"):
+            if not _WORK_FOLDER.fullmatch(leftover.name):
+                continue
+            final = self.root / leftover.name.removeprefix(".replaced-")
             if not final.exists():
                 leftover.rename(final)
             else:

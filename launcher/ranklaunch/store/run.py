@@ -19,6 +19,7 @@ from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.store.checkpoints import CheckpointStore
 from ranklaunch.store.durable import JsonLines, replace_file
 from ranklaunch.store.paths import inside
+from ranklaunch.store.rebuild import rebuilt_status
 
 FORMAT = 1
 LIVE_STATES = ("pending", "running")
@@ -108,14 +109,18 @@ class RunFolder:
         return self.path / inside(f"stacks/{name}.json")
 
     def is_run(self) -> bool:
-        return os.path.isfile(self.record_file) and (os.path.isfile(self.status_file) or self._is_newer())
+        return os.path.isfile(self.record_file) and (
+            os.path.isfile(self.status_file) or self._has_events() or self._is_newer()
+        )
 
     def record(self) -> dict[str, Any]:
         with reading(self.record_file):
             return parsed_record(self.record_file.read_bytes(), str(self.path))
 
     def stored_status(self) -> dict[str, Any]:
-        return _read(self.status_file, _STATUS_KEYS)
+        with reading(self.status_file), contextlib.suppress(FileNotFoundError, _Damaged):
+            return _parsed(self.status_file.read_bytes(), _STATUS_KEYS, str(self.status_file))
+        return self._rebuilt_status()
 
     def last_start(self) -> dict[str, Any]:
         return _read(self.start_file, {"target": dict, "code": dict})
@@ -159,6 +164,36 @@ class RunFolder:
         """Whether one on this machine still holds the folder, as it does while it completes the mirror."""
         status = self.stored_status()
         return status["driver"].get("host") == socket.gethostname() and self._driver_lives(status)
+
+    def steps_once_stored(self) -> list[int]:
+        """Those of the checkpoints that it has had since it last trained from the beginning."""
+        steps: list[int] = []
+        for event in self.events():
+            if event["kind"] == "checkpoint":
+                steps.append(event["step"])
+            elif event["kind"] == "attempt":
+                steps = [] if event["from_step"] is None else steps or [event["from_step"]]
+            elif event["kind"] == "start_over":
+                steps = []
+        return steps
+
+    def _has_events(self) -> bool:
+        return os.path.isfile(self.events_file) and os.path.isfile(self.spec_file)
+
+    def _rebuilt_status(self) -> dict[str, Any]:
+        try:
+            written = [file.stat().st_mtime for file in (self.events_file, self.status_file) if file.exists()]
+            status = FIRST_STATUS | rebuilt_status(self.events(), self.metrics())
+        except (OSError, TypeError):
+            written = []
+        if not written:
+            raise _damaged(str(self.status_file))
+        host = socket.gethostname()
+        with contextlib.suppress(LaunchError):
+            host = str(self.last_start().get("place", host)).partition(":")[0]
+        if status["state"] == "failed" and not status["cause"]:
+            status["cause"] = BLANK_CAUSE | {"kind": "unknown", "message": "its record was in status.json"}
+        return status | {"heartbeat": max(written), "driver": {"host": host, "pid": 0}, "rebuilt": True}
 
     def _is_newer(self) -> bool:
         """Of a later format, only these two keys of run.json are known."""
@@ -228,4 +263,12 @@ def _parsed(data: bytes, keys: _Kinds, file: str) -> dict[str, Any]:
             key in found and isinstance(found[key], keys[key]) for key in keys
         ):
             return found
-    raise LaunchError(f"cannot read {file}: it is damaged. Restore it from a copy of the run folder.")
+    raise _damaged(file)
+
+
+class _Damaged(LaunchError):
+    pass
+
+
+def _damaged(file: str) -> _Damaged:
+    return _Damaged(f"cannot read {file}: it is damaged. Restore it from a copy of the run folder.")

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import re
 import shutil
 import tarfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
@@ -18,16 +19,21 @@ from pathspec import GitIgnoreSpec
 import ranklaunch
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.node import files
+from ranklaunch.spec import secret_names
 from ranklaunch.spec.model import JobSpec
+from ranklaunch.spec.secrets import Secrets, secrets_of
 from ranklaunch.store.paths import inside
 from ranklaunch.store.run import RunFolder
+from ranklaunch.text import read_text
 from ranklaunch_worker.recipes import catalog
 
 SHIPPING_LIMIT = 512 << 20
 _NEVER = (".git", ".venv", "__pycache__")
 _IGNORE_FILES = (".gitignore", ".launchignore")
-_CODE_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml", ".cfg", ".ini")
 _FILES_SEARCHED_FOR_CODE = 20_000
+_PRIVATE_FILE = re.compile(
+    r".*\.env|\.env\.(?!example$|sample$|template$).+|\.envrc|\.netrc|\.git-credentials"
+)
 
 Rules = list[tuple[Path, GitIgnoreSpec]]
 
@@ -58,18 +64,51 @@ def walk(workdir: Path) -> Iterator[Path]:
 
 
 def pack(
-    workdir: Path, archive: BinaryIO, limit: int = SHIPPING_LIMIT, markers: Mapping[str, str] | None = None
+    workdir: Path,
+    archive: BinaryIO,
+    limit: int = SHIPPING_LIMIT,
+    secrets: Secrets | None = None,
+    is_wanted: Callable[[Path], bool] = lambda path: True,
 ) -> None:
-    """`markers` take the place of secrets in YAML files, since the spec usually lies in the workdir."""
+    """`secrets` are masked in YAML files, since the spec usually lies in the workdir."""
     try:
-        _pack(workdir, archive, limit, markers)
+        _pack(workdir, filter(is_wanted, walk(workdir)), archive, limit, secrets)
     except OSError as error:
         remedy = "Mend that file or list it in .launchignore." if error.filename else "Free some disk space."
         raise InputError(f"cannot pack the workdir: {error}. {remedy}") from None
 
 
-def _pack(workdir: Path, archive: BinaryIO, limit: int, markers: Mapping[str, str] | None) -> None:
-    sizes = {path: path.lstat().st_size for path in walk(workdir) if path.is_symlink() or path.is_file()}
+def pack_to_share(spec: JobSpec, archive: BinaryIO, limit: int = SHIPPING_LIMIT) -> list[Path]:
+    """For a store: without the spec's secrets, and without the private files, which it returns."""
+    private = []
+
+    def is_shared(path: Path) -> bool:
+        if is_private(path):
+            private.append(path.relative_to(spec.workdir))
+        return not is_private(path)
+
+    pack(Path(spec.workdir), archive, limit, Secrets.of(spec) if secrets_of(spec) else None, is_shared)
+    return private
+
+
+def is_private(path: Path) -> bool:
+    """A file that people keep secrets in, such as .env."""
+    return bool(_PRIVATE_FILE.fullmatch(path.name))
+
+
+def private_variables(workdir: Path) -> dict[str, str]:
+    """The secrets of the private files at the workdir's top, which a script may load and print."""
+    found: dict[str, str] = {}
+    for path in filter(is_private, workdir.glob("*env*")):
+        with contextlib.suppress(InputError):
+            found.update(secret_names.in_script(read_text(path, 1 << 20)) if path.is_file() else ())
+    return found
+
+
+def _pack(
+    workdir: Path, paths: Iterable[Path], archive: BinaryIO, limit: int, secrets: Secrets | None
+) -> None:
+    sizes = {path: path.lstat().st_size for path in paths if path.is_symlink() or path.is_file()}
     if (total := sum(sizes.values())) > limit:
         by_top: Counter[str] = Counter()
         for path, size in sizes.items():
@@ -87,10 +126,8 @@ def _pack(workdir: Path, archive: BinaryIO, limit: int, markers: Mapping[str, st
                 target = Path(os.path.abspath(path.parent / member.linkname))
                 is_shipped = target.is_relative_to(workdir)
                 member.linkname = os.path.relpath(target, path.parent) if is_shipped else str(target)
-            if markers and member.isreg() and path.suffix in (".yaml", ".yml"):
-                data = path.read_bytes()
-                for secret, marker in markers.items():
-                    data = data.replace(secret.encode(), marker.encode())
+            if secrets and member.isreg() and path.suffix in (".yaml", ".yml"):
+                data = os.fsencode(secrets.hide_in_yaml(os.fsdecode(path.read_bytes())))
                 member.size = len(data)
                 tar.addfile(member, io.BytesIO(data))
                 continue
@@ -136,10 +173,14 @@ def code_of(spec: JobSpec) -> dict[str, str]:
         return {"ranklaunch's recipes": ranklaunch.__version__}
     workdir, hashes = Path(spec.workdir), {}
     for path in islice(walk(workdir), _FILES_SEARCHED_FOR_CODE):
-        if path.suffix in _CODE_SUFFIXES and path.is_file():
+        if path.suffix in files.CODE_SUFFIXES and path.is_file():
             with contextlib.suppress(OSError):
                 hashes[str(path.relative_to(workdir))] = files.describe(path, "")["sha256"]
     return hashes
+
+
+def changed_code(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
 
 
 def _rules(folder: Path) -> Rules:

@@ -35,7 +35,13 @@ class RunWriter:
 
     @classmethod
     def create(
-        cls, name: str, spec_text: str, overrides: list[str], folder: Path | None, run_id: str = ""
+        cls,
+        name: str,
+        spec_text: str,
+        overrides: list[str],
+        folder: Path | None,
+        run_id: str = "",
+        spec_file: Path | None = None,
     ) -> RunWriter:
         run_id = run_id or new_run_id(name)
         run = RunFolder(folder or runs_root() / run_id)
@@ -45,6 +51,7 @@ class RunWriter:
             "name": name,
             "created": time.time(),
             "overrides": overrides,
+            "spec_file": spec_file and os.path.abspath(spec_file),
         }
         with cls._refusing_bad_folder(run):
             run.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -57,10 +64,12 @@ class RunWriter:
             replace_file(run.record_file, json.dumps(record | {"version": ranklaunch.__version__}, indent=2))
         return writer
 
-    def resume(self, spec_text: str, overrides: list[str]) -> None:
+    def resume(self, spec_text: str, overrides: list[str], start_over: bool = False) -> None:
         record = self.run.record()
         with self._refusing_bad_folder(self.run):
             self._begin(spec_text, self.run.stored_status())
+            if start_over:  # a later driver, as in Slurm's next allocation, must know it too
+                self.add_event("start_over")
             record["overrides"] += overrides
             replace_file(self.run.record_file, json.dumps(record, indent=2))
 
@@ -71,6 +80,11 @@ class RunWriter:
                 self.run.start_file,
                 json.dumps({"target": target, "code": code, "place": self.run.place}, indent=1),
             )
+
+    def record_code(self, code: Mapping[str, str], changed: Sequence[str], attempt: int) -> None:
+        """The files that `attempt` is the first to run in a new form."""
+        self.add_event("code", attempt=attempt, changed={name: code.get(name) for name in changed})
+        replace_file(self.run.start_file, json.dumps(self.run.last_start() | {"code": code}, indent=1))
 
     @staticmethod
     @contextlib.contextmanager
@@ -91,6 +105,7 @@ class RunWriter:
         if _is_torn(run.events_file):
             append(run.events_file, b"\n")  # torn when the last driver died
         replace_file(run.spec_file, spec_text)
+        status = {key: value for key, value in status.items() if key != "rebuilt"}
         self.write_status(
             {**status, "state": "pending", "exit_code": None, "cause": None, "ended": None}, sync=True
         )

@@ -13,12 +13,13 @@ from pathlib import Path
 import ranklaunch
 import ranklaunch_worker
 from ranklaunch.spec.recipes import reads_workdir
-from ranklaunch.spec.secrets import Secrets, without_secrets
+from ranklaunch.spec.secrets import without_secrets
 from ranklaunch.store import workdir
 from ranklaunch.submit.order import Order
 
 ORDER_FILE = "order.json"
 WORKDIR_FILE = "workdir.tar"
+PRIVATE_FILES = "private.tar"  # the rest of the workdir, such as .env: for the cluster, and never for a store
 
 
 def package(
@@ -32,6 +33,10 @@ def package(
     if order:
         facts = {"id": order.run_id, "overrides": order.overrides, "workdir_url": workdir_url}
         files[ORDER_FILE] = json.dumps(facts | {"spec": without_secrets(order.spec)}).encode()
+    if order and reads_workdir(order.spec):
+        private = io.BytesIO()
+        workdir.pack(Path(order.spec.workdir), private, is_wanted=workdir.is_private)
+        files[PRIVATE_FILES] = private.getvalue()
     if packed_workdir:
         files[WORKDIR_FILE] = packed_workdir
     return _zipped(files)
@@ -41,7 +46,7 @@ def packed_workdir(order: Order, limit: int) -> bytes | None:
     if not reads_workdir(order.spec):
         return None
     with tempfile.TemporaryFile() as archive:
-        workdir.pack(Path(order.spec.workdir), archive, limit, Secrets(order.spec.env).markers)
+        workdir.pack_to_share(order.spec, archive, limit)
         archive.seek(0)
         return archive.read()
 

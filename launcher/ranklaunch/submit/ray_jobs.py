@@ -73,7 +73,7 @@ class RayJobsSubmission:
         self._archive = package.package(order, package.packed_workdir(order, UPLOAD_LIMIT))
 
     def request(self) -> str:
-        hidden = Secrets(self._order.spec.env).hide_variables(self._order.secrets)
+        hidden = Secrets.of(self._order.spec).hide_variables(self._order.secrets)
         return json.dumps(self._request(hidden), indent=2)
 
     def send(self) -> RayRun:
@@ -120,14 +120,19 @@ class RayRun(CopiedRun):
         """Only the driver makes the folder on the head that `resubmit` goes on from."""
         return super().without_driver(state, message, known) | {"resumable": False}
 
-    def resubmit(self, overrides: Sequence[str]) -> None:
+    def resubmit(self, overrides: Sequence[str], start_over: bool) -> None:
         if not (status := self.status()).get("resumable", True):
             if status["state"] == "pending":
                 raise InputError("the job is waiting to start, and needs no resuming. See `launch status`.")
             raise InputError("the job never started, so there is nothing to resume. Submit it again.")
         needed = secrets_named_in(self.spec_file.read_text())
         variables = {name: os.environ[name] for name in needed if name in os.environ}
-        question = {"about": "resuming", "id": self.run_id, "overrides": list(overrides)}
+        question = {
+            "about": "resuming",
+            "id": self.run_id,
+            "overrides": list(overrides),
+            "start_over": start_over,
+        }
         stop_seconds = ask(self.api, self._code, question, variables)[0]["stop_seconds"]
         before = self.status()["heartbeat"]
         job_id = f"{self.run_id}-resumed-{secrets.token_hex(2)}"

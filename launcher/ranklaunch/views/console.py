@@ -31,14 +31,16 @@ _EARLIER_REMARKS = 10
 _START_UP = {"connecting": "ranks are connecting", "preparing": "ranks are connected; building and compiling"}
 
 
-def show_outcome(status: dict[str, Any], descriptor: int) -> None:
+def show_outcome(status: dict[str, Any], descriptor: int, below_output: bool = True) -> None:
     if status["cause"]:
-        write(STDERR, f"\nlaunch: failed: {summary.cause_text(status['cause'])}\n")
+        write(STDERR, f"\nlaunch: failed: {summary.cause_text(status['cause'], below_output)}\n")
     write(descriptor, summary.closing(status))
 
 
 class Console:
     """The launcher's remarks, the ranks' output, and the live view or else lines of progress."""
+
+    _shows_output = True
 
     def __init__(
         self,
@@ -174,7 +176,8 @@ class Console:
                 f"checkpoint of step {event['step']} is stored ({event['bytes'] / 1e6:,.1f} MB)", when
             )
         elif kind == "restart":
-            self._remark(f"attempt {event['attempt']} failed: {summary.cause_text(event['cause'])}", when)
+            cause = summary.cause_text(event["cause"], self._shows_output)
+            self._remark(f"attempt {event['attempt']} failed: {cause}", when)
             self._remark(f"restarting in {event['delay']:g} s" if event["delay"] else "restarting", when)
 
     def _show_progress(self, status: dict[str, Any], last: bool) -> None:
@@ -197,6 +200,8 @@ class Console:
 
 class Watcher(Console):
     """Joins a run at any time, on stdout. It leaves the ranks' output to `launch logs`."""
+
+    _shows_output = False
 
     def __init__(self, run: RunFolder) -> None:
         super().__init__(run, STDOUT, from_its_beginning=True, remarks=STDOUT)

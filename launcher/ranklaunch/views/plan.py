@@ -14,7 +14,7 @@ from ranklaunch.views.terminal import harmless
 
 
 def plan_text(spec: JobSpec, plan: Plan) -> str:
-    secrets = Secrets(spec.env)
+    secrets = Secrets.of(spec)
     ports = environment.MEETING_PORTS[: environment.port_count(spec, plan)]
     attempt = environment.Attempt(1, ports, environment.HCCL_PORTS[0] if plan.device == "ascend" else None)
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import shlex
+import socket
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ranklaunch.control.pace import COMPUTE, DATA, SAMPLES, STEP
@@ -13,6 +15,8 @@ from ranklaunch.views.terminal import harmless, one_line
 
 Status = Mapping[str, Any]
 _LAST_LINES_SHOWN = 10
+_LINE_START = 1000  # a supervisor keeps no more of a last line
+_SHOWN_ABOVE = "(the whole message is in the rank's output above, and in `launch logs`)"
 _METRICS_SHOWN = 6
 _STRAGGLERS_SHOWN = 3
 TIMINGS = (SAMPLES, STEP, DATA, COMPUTE)
@@ -77,10 +81,22 @@ def closing(status: Status) -> str:
     rows.append(("checkpoint", paths[max(paths)] if paths else "none"))
     if status["best_step"] in paths:
         rows.append(("best", paths[status["best_step"]]))
+    if status["state"] not in ("pending", "running"):
+        rows += [("left on", text) for text in _rescue_folders(status)]
+    if status.get("rebuilt"):
+        rows.append(("note", "status.json is damaged; this was rebuilt from the run's events"))
     is_unfinished = status["state"] in ("stopped", "lost") or (status["state"] == "failed" and paths)
     if is_unfinished and status.get("resumable", True):
         rows.append(("go on with", f"launch resume {shlex.quote(status.get('handle') or status['path'])}"))
     return "\n".join(f"{label:<11}{text}" for label, text in rows)
+
+
+def _rescue_folders(status: Status) -> Iterator[str]:
+    for folder in status.get("rescue_folders", ()):
+        if folder["host"] != socket.gethostname():
+            yield f"{folder['host']}: {folder['path']} (if it exists: outputs that were not collected)"
+        elif os.path.exists(folder["path"]):
+            yield f"{folder['host']}: {folder['path']} (outputs that were not collected)"
 
 
 def details(status: Status) -> str:
@@ -97,16 +113,25 @@ def details(status: Status) -> str:
     return harmless("\n\n".join(parts))
 
 
-def cause_text(cause: Mapping[str, Any]) -> str:
+def cause_text(cause: Mapping[str, Any], below_output: bool = False) -> str:
+    """`below_output` is for a console, on which the rank has already printed a long error."""
     headline = cause["message"]
     if cause["rank"] is not None and cause["kind"] != "node_lost":
         step = "" if cause["step"] is None else f", last step {cause['step']}"
         headline = f"rank {cause['rank']} (host {cause['host']}, device {cause['device']}{step}): {headline}"
     lines = [headline]
     trace = cause["traceback"].rstrip().splitlines()
-    printed = [line for line in cause["last_lines"] if line not in trace][-_LAST_LINES_SHOWN:]
+    in_trace = {line[:_LINE_START] for line in trace}
+    printed = [line for line in cause["last_lines"] if line[:_LINE_START] not in in_trace]
+    if (
+        below_output
+        and trace
+        and trace[-1][:_LINE_START] in {line[:_LINE_START] for line in cause["last_lines"]}
+    ):
+        trace = _without_long_message(trace)
+        printed = [] if trace[-1] == _SHOWN_ABOVE else printed
     for title, block in (
-        ("its last lines", printed),
+        ("its last lines", printed[-_LAST_LINES_SHOWN:]),
         ("its stack" if cause["kind"] == "hang" else "its traceback", trace),
     ):
         if block:
@@ -122,6 +147,13 @@ def cause_text(cause: Mapping[str, Any]) -> str:
     if cause["advice"]:
         lines.append(f"  what to try: {cause['advice']}")
     return "\n".join(lines)
+
+
+def _without_long_message(trace: list[str]) -> list[str]:
+    start = max((index for index, line in enumerate(trace) if line.startswith('  File "')), default=0)
+    start = next((index for index in range(start, len(trace)) if not trace[index].startswith("  ")), start)
+    is_long = len(trace) - start > 1 or len(trace[-1]) > _LINE_START // 2
+    return [*trace[:start], _SHOWN_ABOVE] if is_long else trace
 
 
 def listing(statuses: Sequence[Status]) -> str:

@@ -15,7 +15,7 @@ import sys
 import time
 
 from ranklaunch_worker import protocol, session
-from ranklaunch_worker.hook import exits, frameworks
+from ranklaunch_worker.hook import exits, frameworks, presence
 
 
 def install() -> None:
@@ -29,8 +29,9 @@ class Hook:
     def __init__(self, in_spare: bool = False) -> None:
         self._pid: int | None = None
         self._versions: dict[str, str] = {}
+        self._presence: presence.Presence | None = None
         self._exit = exits.ExitWatch(self._report_failure, in_spare)
-        self._framework = frameworks.FrameworkWatch(on_import=self._announce, on_join=self._finish_first)
+        self._framework = frameworks.FrameworkWatch(on_import=self._announce, on_join=self._joined)
 
     def begin(self) -> None:
         assert session.channel is not None
@@ -41,6 +42,9 @@ class Hook:
                 session.send("framework", versions=self._versions)
             self._stacks = open(self._channel.stacks(self._pid), "ab")  # noqa: SIM115  (open for life)
             faulthandler.register(protocol.STACKS_SIGNAL, self._stacks, all_threads=True)
+            self._presence = presence.Presence(self._channel, self._stacks, self._exit.requested)
+            if not self._presence.is_started_by_python():
+                self._presence.begin()
         atexit.register(self._forget_stacks)
         self._finish_first()
 
@@ -50,6 +54,12 @@ class Hook:
             self._versions[name] = str(version)
         session.send("framework", versions=self._versions)
         self._finish_first()
+
+    def _joined(self) -> None:
+        self._finish_first()
+        if self._presence:
+            with contextlib.suppress(OSError):
+                self._presence.begin()
 
     def _finish_first(self) -> None:
         # The last handler runs first: ours must precede the framework's, which closes the links.
@@ -68,6 +78,8 @@ class Hook:
             self._framework.hand_in_digest()
             if self._framework.joined:
                 self._wait_for_peers()
+        if self._presence:
+            self._presence.end()
 
     def _wait_for_peers(self) -> None:
         for stream in (sys.stdout, sys.stderr):

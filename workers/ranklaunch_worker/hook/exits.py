@@ -6,7 +6,7 @@ not told the exit code, and a framework's own shutdown can block for a long time
 
 from __future__ import annotations
 
-import builtins
+import gc
 import sys
 from collections.abc import Callable
 from types import TracebackType
@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from ranklaunch_worker.session import UsageError
 
 Failure = dict[str, Any]
+_KEPT_AT_EACH_END = 10_000  # characters of a long error
 
 
 class ExitWatch:
@@ -23,7 +24,7 @@ class ExitWatch:
         self._failed = False
         self._previous_hook = sys.excepthook
         sys.excepthook = self._excepthook
-        _watch_system_exit(self._exit_requested)
+        _watch_system_exit(self.requested)
 
     def failed(self) -> bool:
         """For use at exit. It also catches an exception that went to the script's own hook."""
@@ -49,7 +50,7 @@ class ExitWatch:
         name = type(error).__name__
         text = "".join(traceback.format_exception(type(error), error, self._programs_frames(error)))
         message = f"{name}: {error}".strip().removesuffix(":")
-        self._fail({"code": 1, "message": message[:4000], "traceback": text[-20000:], "exception": name})
+        self._fail({"code": 1, "message": _cut(message), "traceback": _cut(text), "exception": name})
 
     def _programs_frames(self, error: BaseException) -> TracebackType | None:
         """Cuts the frames from which a standby's spare ran the program."""
@@ -59,17 +60,25 @@ class ExitWatch:
         error.__traceback__ = at
         return at
 
-    def _exit_requested(self, code: object) -> None:
+    def requested(self, code: object) -> None:
         if isinstance(code, int):
             if code % 256:
                 self._fail({"code": code % 256, "message": "", "traceback": "", "exception": ""})
         elif code is not None:
-            self._fail({"code": 1, "message": str(code)[:4000], "traceback": "", "exception": ""})
+            self._fail({"code": 1, "message": _cut(str(code)), "traceback": "", "exception": ""})
 
     def _fail(self, failure: Failure) -> None:
         if not self._failed:
             self._failed = True
             self._on_failure(failure)
+
+
+def _cut(text: str) -> str:
+    return (
+        text
+        if len(text) <= 2 * _KEPT_AT_EACH_END
+        else f"{text[:_KEPT_AT_EACH_END]}\n…\n{text[-_KEPT_AT_EACH_END:]}"
+    )
 
 
 _OUTERMOST = ("<module>", "_run_module_as_main", "_bootstrap")
@@ -93,9 +102,12 @@ def _ended_the_program(error: BaseException) -> bool:
 
 
 def _watch_system_exit(on_exit: Callable[[object], None]) -> None:
-    """Put a subclass in SystemExit's place that notices when the interpreter reads its code."""
-    original = builtins.SystemExit
-    stored_code = original.__dict__["code"]
+    """Notice when the interpreter reads the code of a SystemExit.
+
+    The class itself is changed. A subclass in its place would not catch the ones that C code raises.
+    """
+    [members] = gc.get_referents(vars(SystemExit))
+    stored_code = members["code"]
 
     def read_code(error: BaseException) -> object:
         code = stored_code.__get__(error)
@@ -103,11 +115,9 @@ def _watch_system_exit(on_exit: Callable[[object], None]) -> None:
             on_exit(code)
         return code
 
-    members = {"__module__": "builtins", "code": property(read_code, stored_code.__set__)}
-    watched = type("SystemExit", (original,), members)
-
     def leave(status: object = None, /) -> NoReturn:
-        raise watched() if status is None else watched(status)
+        raise SystemExit() if status is None else SystemExit(status)  # the original makes no instance
 
-    vars(builtins)["SystemExit"] = watched
+    members["code"] = property(read_code, stored_code.__set__)
+    sys._clear_type_cache()
     vars(sys)["exit"] = leave

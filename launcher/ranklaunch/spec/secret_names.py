@@ -1,0 +1,85 @@
+"""Telling a secret from a setting, by its name and its looks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+_SECRET_NAME = re.compile(
+    r"(TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|AUTHORIZATION|(API|ACCESS|SECRET|PRIVATE)KEY)"
+    r"\d*(_|$)",
+    re.I,
+)
+_SECRET_WORD = re.compile(r"((^|_)(KEY|PASS|AUTH|AK|SK)|_PWD)\d*(_|$)", re.I)
+_NAMES_A_SETTING = re.compile(r"_(PATH|FILE|DIR|SOCK|MODE|TYPE|LENGTH|LIMIT)$", re.I)
+_SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off")
+_URL_WITH_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+
+_PLAINLY_SECRET = re.compile(
+    r"(SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|AUTHORIZATION|TOKEN"
+    r"|(API|ACCESS|SECRET|PRIVATE|WANDB)_?KEY(_ID)?|(^|_)[AS]K)(_?\d+)?$",
+    re.I,
+)
+_OF_A_TOKENIZER = re.compile(
+    r"(^|_)(PAD|[BE]O[SDT]|UNK|SEP|CLS|MASK|START|END|STOP|SPECIAL|IMAGE|PLACEHOLDER|MAX|MIN|NUM|PER)_TOKEN$",
+    re.I,
+)
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[a-z])[\w+/=-]{16,}", re.I)
+_NO_SECRET_VALUE = re.compile(
+    r"[<\[~]|\.{0,2}/[\w.-]+/|\./|(none|null|auto)$", re.I
+)  # a path, a mark, no value
+_ASSIGNED = re.compile(r"(?<![\w-])(?:--(?P<flag>[\w-]{1,100})[= ]|(?P<name>\w{1,100}) ?= ?)")
+_PLAIN = r"""[^\s'"$`;&|<>()\\]"""  # a character that means nothing to a shell
+_LITERAL = re.compile(rf"""'([^']+)'|"([^"$`]+)"|((?!-){_PLAIN}{{1,4096}})(?![^\s;&|)"'])""")
+
+
+def looks_secret(name: str, value: str) -> bool:
+    """For an `env` entry."""
+    return bool(
+        (has_secret_word(name) and value.lower() not in _SWITCHES) or _URL_WITH_PASSWORD.search(value)
+    )
+
+
+def has_secret_word(name: str) -> bool:
+    return bool(
+        (_SECRET_NAME.search(name) or _SECRET_WORD.search(name)) and not _NAMES_A_SETTING.search(name)
+    )
+
+
+def is_plainly_secret(name: str, value: str) -> bool:
+    """Stricter, for places where `sort_key` and `pad_token` are likelier than secrets."""
+    if not looks_secret(name, value) or "${" in value or _NO_SECRET_VALUE.match(value):
+        return False
+    is_named_so = _PLAINLY_SECRET.search(name) and not _OF_A_TOKENIZER.search(name)
+    return bool(is_named_so or _RANDOM.fullmatch(value) or _URL_WITH_PASSWORD.search(value))
+
+
+def in_params(params: Any, path: str = "PARAMS") -> Iterator[tuple[str, str]]:
+    """Each with a name that a variable can have."""
+    if isinstance(params, dict):
+        for key, value in params.items():
+            yield from in_params(value, f"{path}_{as_variable(str(key))}")
+    elif isinstance(params, list):
+        for value in params:
+            yield from in_params(value, path)
+    elif isinstance(params, str) and is_plainly_secret(path, params):
+        yield path, params
+
+
+def in_script(text: str) -> Iterator[tuple[str, str]]:
+    """Those that are spelt out: after `NAME=` or `--name`, or in a URL. It serves for a .env file too."""
+    for match in _ASSIGNED.finditer(text):
+        name = as_variable(match["flag"] or match["name"])
+        if has_secret_word(name) and (literal := _LITERAL.match(text, match.end())):
+            value = "".join(literal.groups(""))
+            yield from [(name, value)] if is_plainly_secret(name, value) else ()
+    yield from (("URL_PASSWORD", word) for word in passwords_in(text) if not re.search("[$`<]", word))
+
+
+def passwords_in(text: str) -> list[str]:
+    return _URL_WITH_PASSWORD.findall(text)
+
+
+def as_variable(name: str) -> str:
+    return re.sub(r"[^A-Z0-9]", "_", name.upper())
