@@ -1,13 +1,27 @@
 """Faults on a real job, which must end with the bits of an undisturbed one."""
 
 import argparse
+import contextlib
 import json
 import random
+import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from strikes import ACTIONS, DAMAGES, MOMENTS, Fault, LiveAttempt, events_of
+from strikes import (
+    ACTIONS,
+    BALLAST,
+    DAMAGES,
+    MOMENTS,
+    ON_RAY,
+    ON_STORAGE,
+    Fault,
+    LiveAttempt,
+    events_of,
+    release_the_store,
+)
 
 from harness import Project, is_alive, wait_until
 from ranklaunch_worker.checkpoints import BACKLOG
@@ -16,15 +30,16 @@ INTERVAL = 8
 STEPS_PER_FAULT = 30
 STEP_LIMIT = 6
 START_LIMIT = 40
-CAUSES = {"kill actor": "actor_lost", "freeze rank": "hang"}
+CAUSES = {"kill actor": "actor_lost", "freeze rank": "hang"} | dict.fromkeys(ON_RAY, "ray_lost")
+ENDS = {"kill driver": (-9, "lost"), "fill the disk": (1, "failed")}
 
 
 def seeded_faults(count, seed):
     """Every kind once before any kind comes again."""
     generator, kinds = random.Random(seed), []
     while len(kinds) < count:
-        every_kind = [(action, moment) for action in ACTIONS for moment in MOMENTS]
-        every_kind += [(damage, "mid-step") for damage in DAMAGES]
+        every_kind = [(action, moment) for action in (*ACTIONS, *ON_RAY) for moment in MOMENTS]
+        every_kind += [(damage, "mid-step") for damage in (*DAMAGES, *ON_STORAGE)]
         kinds += generator.sample(every_kind, len(every_kind))
     return [Fault(*kind, generator.randrange(2), generator.random()) for kind in kinds[:count]]
 
@@ -38,8 +53,9 @@ class Campaign:
             params=net | {"steps": STEPS_PER_FAULT * (faults_per_job + 1), "checkpoint_every": INTERVAL},
             retry={"max": faults_per_job, "without_progress": faults_per_job + 1, "backoff": "0.1s"},
             timeouts={"step": STEP_LIMIT, "start": START_LIMIT},
+            storage=str(project.folder / "store"),
         )
-        project.launch(self._spec, "--run-dir", "undisturbed")
+        project.launch(self._spec, "--run-dir", "undisturbed", "--set", "checkpoints.keep=1000")
         self._expected = self._last_checkpoint("undisturbed")
 
     def survive(self, run, faults):
@@ -48,21 +64,63 @@ class Campaign:
         driver = project.start(self._spec, "--run-dir", run)
         wait_until((project.folder / run / "events.jsonl").exists, "the run began")
         attempt = LiveAttempt(project, run, driver, 1)
+        strikes = []
         for number, fault in enumerate(faults, 2):
-            strike = attempt.strike(fault)
+            strikes.append(strike := attempt.strike(fault))
             if fault.ends_the_driver:
-                was_killed = fault.action == "kill driver"
-                project.finish(driver, -9 if was_killed else 143)
-                wait_until(lambda: not project.processes(), "nothing is left")
-                assert project.status(run)["state"] == ("lost" if was_killed else "stopped")
+                self._see_it_end(run, driver, fault)
                 driver = project.start("resume", run)
                 wait_until(lambda: self._stored_status(run)["attempts"] == number, "it resumed")  # noqa: B023
             attempt = LiveAttempt(project, run, driver, number)
+            self._check_outputs(run, strikes)
+            self._check_weights(run)
             yield self._judge(run, strike)
         project.finish(driver)
         assert project.processes() == [], "processes were left"
         assert project.status(run)["replicas"] == "identical"
         assert self._last_checkpoint(run) == self._expected, "the end differs from the undisturbed run's"
+        self._check_outputs(run, strikes)
+        self._check_mirror(run)
+        assert list(project.temp.iterdir()) == [], "files were left on the node"
+
+    def _see_it_end(self, run, driver, fault):
+        project, (code, state) = self._project, ENDS.get(fault.action, (143, "stopped"))
+        if fault.action == "slow the store":
+            status = self._stored_status(run)
+            url = f"file://{status['mirror']}"
+            assert project.status(url)["state"] == "running"
+            assert "is still running" in project.launch("resume", url, code=2).stderr
+            release_the_store(status)
+        project.finish(driver, code)
+        wait_until(lambda: not project.processes(), "nothing is left")
+        status = project.status(run)
+        assert status["state"] == state
+        if fault.action == "fill the disk":
+            assert status["cause"]["kind"] == "disk_full", status["cause"]
+            (project.folder / run).with_name(BALLAST).unlink()
+        elif state == "stopped":
+            self._check_mirror(run)
+
+    def _check_outputs(self, run, strikes):
+        """Every file of every attempt so far, and each version of the one that they all rewrite."""
+        for folder in (self._project.folder / run / "outputs" / f"rank-{rank}" for rank in range(2)):
+            for strike in strikes:
+                assert (folder / f"of-attempt-{strike.attempt}").read_bytes() == strike.outputs
+            versions = sorted(file.read_bytes() for file in folder.glob("rewritten*"))
+            assert versions == sorted(strike.outputs for strike in strikes), "a version of an output was lost"
+            assert (folder / "rewritten").read_bytes() == strikes[-1].outputs
+
+    def _check_weights(self, run):
+        """Those that the run holds now, at the steps at which the undisturbed run saved too."""
+        expected = _hashes(self._project.folder / "undisturbed")
+        for step, hashes in _hashes(self._project.folder / run).items():
+            assert hashes == expected.get(step, hashes), f"step {step} differs from the undisturbed run's"
+
+    def _check_mirror(self, run):
+        own, mirror = self._project.folder / run, Path(self._stored_status(run)["mirror"])
+        assert _hashes(mirror) == _hashes(own), "the mirror has other checkpoints than the run"
+        for file in filter(Path.is_file, own.glob("outputs/**/*")):
+            assert (mirror / file.relative_to(own)).read_bytes() == file.read_bytes()
 
     def _judge(self, run, strike):
         fault, events = strike.fault, events_of(self._project.folder / run)
@@ -80,13 +138,14 @@ class Campaign:
         lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
         repeated = max(0, max((json.loads(line)["step"] for line in lines), default=0) - from_step)
         assert repeated <= INTERVAL * (1 + BACKLOG), f"{repeated} steps are repeated"
-        if fault.action == "terminate driver":
+        if fault.action in ("terminate driver", "slow the store"):
             assert repeated == 0, "a clean stop lost work"
 
         named = "resumed"
         if not fault.ends_the_driver:
             [verdict] = [e for e in events if e["kind"] == "restart" and e["attempt"] == strike.attempt]
-            expected = CAUSES.get(fault.action, "signal"), None if "scheduler" in fault.action else fault.rank
+            is_no_ranks = fault.action in ("kill scheduler", *ON_RAY)
+            expected = CAUSES.get(fault.action, "signal"), None if is_no_ranks else fault.rank
             assert (verdict["cause"]["kind"], verdict["cause"]["rank"]) == expected, verdict["cause"]
             named = f"named after {verdict['time'] - strike.time:.1f} s"
         return f"{fault.action:<20}{fault.moment:<14}{strike.proof:<28}{repeated:>3} steps repeated; {named}"
@@ -99,6 +158,15 @@ class Campaign:
         return {file.name: file.read_bytes() for file in folder.iterdir() if file.name != "manifest.json"}
 
 
+def _hashes(run):
+    """By step, from the manifests. A restart checks the files against them."""
+    found = {}
+    for manifest in run.glob("checkpoints/[0-9]*/manifest.json"):
+        with contextlib.suppress(FileNotFoundError):  # pruned meanwhile
+            found[manifest.parent.name] = json.loads(manifest.read_text())["files"]
+    return found
+
+
 def main():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
     parser.add_argument("--faults", type=int, default=44, help="how many in all")
@@ -108,16 +176,24 @@ def main():
     faults = seeded_faults(args.faults, args.seed)
     project = Project(Path(tempfile.mkdtemp(prefix="chaos-")))
     print(f"seed {args.seed}; the run folders stay in {project.folder}", file=sys.stderr)
+    disk = project.folder / "disk"  # small enough to fill; scripts/chaos has made the mount our own
+    disk.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300m", "tmpfs", disk], check=True)
     try:
         campaign = Campaign(project, args.per_job)
         for first in range(0, len(faults), args.per_job):
             for line in campaign.survive(
-                f"job-{first // args.per_job + 1}", faults[first : first + args.per_job]
+                f"disk/job-{first // args.per_job + 1}", faults[first : first + args.per_job]
             ):
                 print(line, flush=True)
-            print("the job ended bit-identical to the undisturbed one, and left no process", flush=True)
+            print(
+                "the job ended bit-identical to the undisturbed one, with all outputs, and left nothing",
+                flush=True,
+            )
+            shutil.move(disk / f"job-{first // args.per_job + 1}", project.folder)
     finally:
         project.close()
+        shutil.copytree(disk, project.folder, ignore=shutil.ignore_patterns(BALLAST), dirs_exist_ok=True)
     print(f"{len(faults)} of {len(faults)} faults survived")
 
 

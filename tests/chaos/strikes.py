@@ -14,11 +14,14 @@ from pathlib import Path
 
 import psutil
 
-from harness import PATIENCE, wait_until
+from harness import PATIENCE, each, is_alive, named, wait_until
 
 ACTIONS = ("kill rank", "kill actor", "kill scheduler", "kill driver", "freeze rank", "terminate driver")
 MOMENTS = ("start-up", "mid-step", "mid-save", "mid-transfer")
 DAMAGES = ("truncate checkpoint", "flip a bit")
+ON_RAY = ("kill gcs_server", "kill raylet", "kill ray_host")
+BALLAST = "ballast"  # the file that fills the disk
+ON_STORAGE = ("fill the disk", "slow the store")
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Fault:
 
     @property
     def ends_the_driver(self):
-        return self.action.endswith("driver")
+        return self.action.endswith("driver") or self.action in ON_STORAGE
 
 
 @dataclass
@@ -41,6 +44,7 @@ class Strike:
     proof: str
     committed: list  # the steps in the run folder at that instant
     processes: list  # the attempt's
+    outputs: bytes  # what each rank's output files held
 
 
 class LiveAttempt:
@@ -57,6 +61,7 @@ class LiveAttempt:
 
         self._status = project.await_status(has_processes, run)
         self._number, self._driver = number, psutil.Process(driver.pid)
+        self._project, self._run = project, project.folder / run
         self._checkpoints = project.folder / run / "checkpoints"
         self._ranks = [psutil.Process(row["pid"]) for row in self._status["ranks"]]
         self._scheduler = psutil.Process(self._status["scheduler"]["pid"])
@@ -78,6 +83,9 @@ class LiveAttempt:
         if fault.moment == "start-up":
             due = time.monotonic() + 2 * fault.delay
             wait_until(lambda: time.monotonic() > due or "preparing" in self._starting_up(), "it is time")
+        outputs = self._write_outputs()
+        if fault.action == "slow the store":
+            self._stall_the_store()
         proof = _catch(actor_in_phase, evidence)
         if fault.action in DAMAGES:
             wait_until(
@@ -85,7 +93,13 @@ class LiveAttempt:
                 "all is stored",
             )
         strike = Strike(
-            fault, self._number, time.time(), proof, self._committed(), [*self._ranks, self._scheduler]
+            fault,
+            self._number,
+            time.time(),
+            proof,
+            self._committed(),
+            [*self._ranks, self._scheduler],
+            outputs,
         )
         frozen = self._land(fault)
         if actor_in_phase != frozen:
@@ -100,11 +114,44 @@ class LiveAttempt:
             return rank
         if fault.action in DAMAGES:
             _damage(self._checkpoints / str(self._committed()[-1]) / "model.ckpt", fault)
+        if fault.action == "fill the disk":
+            self._ranks[0].resume()
+            _fill(self._run.parent / BALLAST, until=lambda: not any(map(is_alive, self._ranks)))
+            return None
+        if fault.action in ON_RAY:
+            name, everything = fault.action.split()[1], self._project.processes()
+            hosts = [
+                process for process, argv in each("cmdline", everything).items() if "ray_host" in str(argv)
+            ]
+            (hosts if name == "ray_host" else named(name, everything))[0].kill()
+            return None
+        if fault.action == "slow the store":  # a stop then has to wait for it
+            self._driver.terminate()
+            return None
         actor = psutil.Process(self._status["ranks"][fault.rank]["supervisor_pid"])
         targets = {"actor": actor, "scheduler": self._scheduler, "driver": self._driver}
         number = signal.SIGTERM if fault.action.startswith("terminate") else signal.SIGKILL
         targets.get(fault.action.split()[-1], rank).send_signal(number)
         return None
+
+    def _write_outputs(self):
+        """For the ranks, since a recipe writes none: one file of this attempt's, and one that all rewrite."""
+        data = os.urandom(100_000)
+        for rank in range(len(self._ranks)):
+            for name in (f"of-attempt-{self._number}", "rewritten"):
+                (self._channel.parent / f"outputs/rank-{rank}" / name).write_bytes(data)
+        return data
+
+    def _stall_the_store(self):
+        """The next upload goes into a pipe, and waits there until `release_the_store`."""
+
+        def is_made():
+            with contextlib.suppress(FileExistsError, FileNotFoundError):
+                return os.mkfifo(_upload_pipe(self._status)) is None
+
+        wait_until(is_made, "the store's next upload will wait")
+        saved = max(self._committed(), default=0)
+        wait_until(lambda: max(self._committed(), default=0) > saved, "the job has trained on")
 
     def _committed(self):
         return sorted(int(path.parent.name) for path in self._checkpoints.glob("[0-9]*/manifest.json"))
@@ -148,6 +195,28 @@ def _catch(process, evidence):
         assert process.is_running(), "the job ended before the fault could strike"
         time.sleep(0.001)
     raise AssertionError("the phase never came")
+
+
+def _fill(ballast: Path, until):
+    """Again and again, since pruning makes room."""
+    assert os.path.ismount(ballast.parent), "only a small disk of the campaign's own may be filled"
+    with open(ballast, "wb", buffering=0) as file:
+
+        def is_felt():
+            with contextlib.suppress(OSError):
+                while True:
+                    file.write(bytes(1 << 20))
+            return until()
+
+        wait_until(is_felt, "the full disk has ended the attempt")
+
+
+def _upload_pipe(status):
+    return Path(status["mirror"], "metrics", ".incoming-upload")
+
+
+def release_the_store(status):
+    _upload_pipe(status).read_bytes()
 
 
 def _damage(file: Path, fault):

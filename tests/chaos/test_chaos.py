@@ -2,7 +2,7 @@ from campaign import Campaign
 from strikes import Fault
 
 
-def test_a_few_faults_leave_the_weights_bit_identical(project):
+def test_a_few_faults_leave_the_weights_bit_identical_and_lose_no_output(project):
     faults = [
         Fault("kill rank", "mid-save", rank=0, delay=0),
         Fault("kill driver", "mid-transfer", rank=0, delay=0),
@@ -10,5 +10,6 @@ def test_a_few_faults_leave_the_weights_bit_identical(project):
         Fault("kill actor", "mid-step", rank=1, delay=0.2),
         Fault("freeze rank", "mid-step", rank=1, delay=0.2),
         Fault("terminate driver", "mid-step", rank=0, delay=0.2),
+        Fault("slow the store", "mid-step", rank=0, delay=0),
     ]
     assert len(list(Campaign(project, len(faults)).survive("run", faults))) == len(faults)
