@@ -8,7 +8,9 @@ import pytest
 
 from harness import wait_until
 from ranklaunch.cluster.bundle import unpack_code
+from ranklaunch.errors import LaunchError
 from ranklaunch.node import files, rescue
+from ranklaunch.node.scratch import Scratch
 
 OWNER = "import pathlib, sys; from ranklaunch.node.scratch import Scratch\n"
 OWNER += "kept = Scratch(pathlib.Path(sys.argv[1])); print(flush=True); input()"
@@ -64,8 +66,17 @@ def test_a_later_driver_does_it_where_the_janitor_died_too(node):
 def test_a_copy_of_a_live_run_takes_nothing_from_it(node, monkeypatch):
     monkeypatch.setattr(rescue, "_OWNER_SECONDS", 0.1)
     with node.owner() as owner:
-        assert node.rescued() == {} and (node.scratch / "out/deep/a.txt").exists()
+        with pytest.raises(LaunchError, match="a live job holds"):
+            node.rescued()
+        assert (node.scratch / "out/deep/a.txt").exists()
         owner.kill()
+
+
+def test_a_scratch_folder_stays_until_its_outputs_could_be_rescued(node):
+    node.target.touch()  # in the way, as a full disk would be
+    Scratch(node.scratch).close()
+    node.target.unlink()
+    assert node.rescued() == ALL
 
 
 def test_only_what_the_driver_lacks_is_rescued(node):

@@ -60,6 +60,17 @@ def outcome(folder, script):
         ("python fit.py step raise; python tool.py _exit4", "exception", 1, "KeyError"),
         ("python fit.py step raise; python fit.py step", "exception", 1, "KeyError"),
         ("python train.py raise; python tool.py step", "exception", 1, "KeyError"),
+        ("for s in 1 2; do SEED=$s python fit.py step once | cat; done", "exit", 5, "code 5"),
+        ("python -W ignore train.py | tee log\npython tool.py", "exception", 1, "KeyError"),
+        ("python fit.py raise && echo well\necho bye", "exception", 1, "KeyError"),
+        ("trap 'echo own' ERR; python fit.py raise; python -c pass", "exception", 1, "KeyError"),
+        ("timeout 60 python fit.py step signal9 | tee log", "signal", 137, "SIGKILL"),
+        (
+            "python train.py sleep > log & until [ -s log ]; do :; done",
+            "exit",
+            1,
+            "`train.py` still ran. End it with `wait`",
+        ),
         ("bash inner.sh step raise", "exception", 1, "KeyError"),
         ("bash inner.sh step signal9", "signal", 1, "`fit.py` was killed"),
         ("cd . && python fit.py step signal9 && true", "signal", 137, "SIGKILL"),
@@ -71,7 +82,9 @@ def outcome(folder, script):
 def test_a_training_program_that_died_has_failed_whatever_the_shell_returns(
     folder, script, kind, code, words
 ):
-    (folder / "train.py").write_text("raise KeyError")
+    (folder / "train.py").write_text(
+        "import sys, time; print(); time.sleep(99 * ('sleep' in sys.argv)); {}[0]"
+    )
     failure, _ = outcome(folder, script)
     assert (failure.kind, failure.exit_code) == (kind, code)
     assert words in failure.message
@@ -85,7 +98,20 @@ def test_a_training_program_that_died_has_failed_whatever_the_shell_returns(
         ("python fit.py step; python tool.py signal9; true", [("`python tool.py signal9`", 137)]),
         ("python fit.py step; cat absent | sort", [("a command in the pipe with `sort`", 1)]),
         ("python train.py; python tool.py raise; true", [("`python tool.py raise`", 1)]),
+        ("python tool.py raise && echo well; python fit.py step", [("`tool.py`", 1)]),
+        ("bash -c 'python fit.py; python tool.py raise || true'", [("`tool.py`", 1)]),
         ("python tool.py raise || echo optional", []),
+        ("V=$(python -c 'import absent' || echo none); echo $V", []),
+        ("bash -c 'python train.py raise || python train.py step'", []),
+        ("set -o pipefail; python fit.py step raise | cat || python fit.py step", []),
+        (
+            "python train.py _exit3; if [ $? != 0 ]; then python train.py step; fi",
+            [("`python train.py _exit3`", 3)],
+        ),
+        ("timeout 1 python fit.py step sleep || [ $? = 124 ]", []),
+        ("timeout 1 python train.py sleep; true", [("`timeout 1 python train.py sleep`", 124)]),
+        ("cp tool.py train_log.py; python train_log.py sleep & python fit.py step; kill $!", []),
+        ("python fit.py print & fit=$!; python tool.py sleep & wait $fit", []),
         ("if python -c 'import absent'; then :; fi; [ -e absent ]; yes | head -1", []),
         ("python fit.py step _exit0 | tee log", []),
         ("python fit.py step exec; true", []),
@@ -152,7 +178,8 @@ def test_the_traps_change_nothing_that_a_script_does(tmp_path, script):
         subprocess.run(["bash", "-c", start + script], cwd=tmp_path, capture_output=True, text=True)
         for start in ("", shell.traps(tmp_path, str(tmp_path / "reports")))
     )
-    assert (traced.returncode, traced.stdout, traced.stderr) == (plain.returncode, plain.stdout, plain.stderr)
+    assert (traced.returncode, traced.stdout) == (plain.returncode, plain.stdout)
+    assert sorted(traced.stderr.splitlines()) == sorted(plain.stderr.splitlines())  # a pipe's parts race
 
 
 def test_a_failed_line_of_setup_is_told_with_its_own_words(tmp_path):

@@ -30,6 +30,7 @@ def spec_file(tmp_path, monkeypatch):
     monkeypatch.setenv("LAUNCH_RUNS_DIR", str(tmp_path / "runs"))
     (tmp_path / "code").mkdir()
     (tmp_path / "code/.env").write_text("\ufeffexport DB_PASSWORD = 'dot-env-99'\r\n")
+    (tmp_path / "code/tracker.yaml").write_text("key: trk-9f8e7d\n")
     (tmp_path / "code/.env.example").write_text("DB_PASSWORD=\n")
     (tmp_path / "code/job.yaml").write_text(yaml.safe_dump(SPEC | {"storage": str(tmp_path / "store")}))
     return tmp_path / "code/job.yaml"
@@ -49,7 +50,7 @@ def ready(spec_file, *overrides):
 def test_none_reaches_the_run_folder_and_a_resume_at_home_still_has_them_all(spec_file):
     job = ready(spec_file)
     assert leaks(job.writer.run.path) == []
-    assert "the mirror will not hold .env, where secrets are kept" in job.warnings
+    assert "the mirror will not hold .env, tracker.yaml, where secrets are kept" in job.warnings
     with tarfile.open(job.writer.run.packed_workdir) as archive:
         assert archive.getnames() == [".env.example", "job.yaml"]
     assert jobs.spec_to_resume(job.writer.run, []) == job.spec
@@ -74,7 +75,7 @@ def test_a_submitted_job_gets_them_all_and_its_mirror_none(spec_file, tmp_path, 
     job = clusters.delivered_job(tmp_path / "head", Target())
     job.writer.close()
     assert (job.spec.run, job.spec.setup, job.spec.params) == (SPEC["run"], SPEC["setup"], SPEC["params"])
-    assert leaks(job.writer.run.workdir_copy) == ["dot-env-99"]
+    assert leaks(job.writer.run.workdir_copy) == ["trk-9f8e7d", "dot-env-99"]
     assert not any(value.encode() in job.writer.run.packed_workdir.read_bytes() for value in VALUES)
 
 
@@ -82,9 +83,34 @@ def test_settings_that_only_sound_secret_stay():
     spec = JobSpec(
         run="python a.py --max_token 100000 --pad-token special --token_file t --token --next TOKEN=$MINE",
         setup="export SORT_KEY=length AUTH_MODE=strict HF_TOKEN=$(cat ~/.token) CREDENTIALS=/etc/keys/a.json",
-        params={"label_key": "caption", "eos_token": "</s>", "first_pass": "greedy", "token": "none"},
+        params={"label_key": "caption", "eos_token": "</s>", "first_pass": "greedy", "token": "none"}
+        | {
+            "model_key": "llama2_7b_finetune",
+            "object_key": "sets/imagenet2012/train",
+            "class_token": "person",
+        }
+        | {"credentials": "creds.json"},
     )
     assert secrets.secrets_of(spec) == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "export HF_TOKEN=${HF_TOKEN:-VALUE}",
+        "git clone https://VALUE@git.example/x",
+        "wandb login VALUE",
+        'curl -H "Authorization: Bearer VALUE" x',
+        "tool login --token  VALUE",
+        "export DB_PASS=VALUE",
+    ],
+)
+def test_the_ways_in_which_setup_spells_one_out(line):
+    value = "k3y0123456789abcdefghij"
+    spec = JobSpec(setup=line.replace("VALUE", value))
+    stored = JobSpec.model_validate(secrets.without_secrets(spec))
+    assert list(secrets.secrets_of(spec).values()) == [value] and value not in stored.setup
+    assert secrets.with_secrets_from(secrets.secrets_of(spec), stored) == spec
 
 
 def test_a_secret_of_several_lines_is_masked_however_it_is_printed():

@@ -59,9 +59,9 @@ def test_a_file_under_a_fixed_name_stays_in_its_newest_version(save):
 
 
 def test_of_names_that_differ_in_a_score_or_a_hash_only_the_newest_stays(save):
-    save(1, "best_0.5.ckpt", "run-1f3a9c0e.ckpt", "best_top1.ckpt")
-    save(2, "best_0.75.ckpt", "run-bb07d2ee.ckpt", "best_top5.ckpt")
-    assert save(3, "run-a0b1c2d3.ckpt") == {
+    save(1, "best_0.5.ckpt", "run_1f3a9c0e.ckpt", "stop_1.ckpt", "best_top1.ckpt")
+    save(2, "best_0.75.ckpt", "run_bb07d2ee.ckpt", "stop_2.ckpt", "best_top5.ckpt")
+    assert save(3, "run_a0b1c2d3.ckpt", "stop_3.ckpt") == {
         "ckpt/best_0.75.ckpt": 2,
         "ckpt/best_top1.ckpt": 1,
         "ckpt/best_top5.ckpt": 2,

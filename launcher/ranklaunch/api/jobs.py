@@ -93,7 +93,7 @@ def resumed_job(
     target = target or Target(**before["target"] if before.get("place") == run.place else {})
     _check_before_start(spec, target)
     writer = RunWriter(run)
-    code = workdir.code_of(spec)
+    code = workdir.code_of(spec, before["code"])
     changed = workdir.changed_code(before["code"], code)
     if secrets.secrets_of(spec) and spec.workdir == str(run.workdir_copy):
         changed = [name for name in changed if not name.endswith((".yaml", ".yml"))]  # masked when packed

@@ -29,7 +29,7 @@ class PrivateRay:
         hosts: Sequence[str],
         python: str | None,
         srun_addresses: Mapping[str, str] | None,
-        on_death: Callable[[str], None],
+        on_death: Callable[[str], None] = lambda what: None,
     ) -> None:
         self._on_death = on_death
         self._watching: list[asyncio.Future[None]] = []

@@ -1,11 +1,9 @@
-"""One attempt, as the driver carries it out: starting, hearing from, stopping and ending its processes."""
+"""One attempt, as the driver carries it out: starting, stopping and ending its processes."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import errno
-import math
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import replace
@@ -13,11 +11,12 @@ from typing import Any
 
 from ranklaunch.background import every
 from ranklaunch.cluster.hosts import RayLost
-from ranklaunch.cluster.member import Member, MemberLost, NodeDiskFull
+from ranklaunch.cluster.member import Member, MemberLost
 from ranklaunch.control import events as ev
-from ranklaunch.control.failures import Failure, diagnose
-from ranklaunch.control.known_errors import DISK_ADVICE, Blame
+from ranklaunch.control.failures import Failure
+from ranklaunch.control.known_errors import Blame
 from ranklaunch.driver.collector import Collector, restore_folder
+from ranklaunch.driver.news import News, failure_of
 from ranklaunch.driver.orders import Orders
 from ranklaunch.driver.outputs import Outputs
 from ranklaunch.driver.patience import Patience
@@ -27,11 +26,9 @@ from ranklaunch.driver.site import Site
 from ranklaunch.errors import LaunchError
 from ranklaunch.plan import environment
 from ranklaunch.spec.model import Device, JobSpec
-from ranklaunch.store.logs import Source
 from ranklaunch.text import some_of
 
 _STACK_SECONDS = 6
-_MOST_FAILED_LINES = 10
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Future[None]]
 
 
@@ -52,14 +49,12 @@ class Attempt:
             number, site, recorder, lambda error: self._fail(recorder.disk_failure(error))
         )
         self._patience = Patience(spec.timeouts)
-        self._is_ending = self._only_outputs_remain = self._has_failed = False
-        self._failed_lines: set[str] = set()
+        self._is_ending = self._only_outputs_remain = False
         self._orders: Orders | None = None  # set once processes are being started
         self._starting: asyncio.Future[None] | None = None
         self._sampling: asyncio.Future[None] | None = None
         self._transfers: set[asyncio.Future[None]] = set()
-        self._watch_matched: list[bool] = []
-        self._notes: set[str] = set()
+        self.news = News(number, spec, site, recorder, post, self._receive)
 
     # Orders from the machine
 
@@ -136,78 +131,8 @@ class Attempt:
         await self._outputs.collect()
         if self._orders:
             await every(map(self._clear_node, site.members))
-        if self._watch_matched and not any(self._watch_matched) and not self._has_failed:
-            self._recorder.warn(
-                f"checkpoints.watch ({self._spec.checkpoints.watch}) matched no new file, so no checkpoint "
-                "was collected. The pattern is relative to the rank's working folder."
-            )
+        self.news.warn_of_idle_watch()
         self._post(ev.Settled(self.number))
-
-    # News from the nodes
-
-    def on_event(self, member: Member, event: dict[str, Any]) -> None:
-        kind, rank, recorder = event["kind"], event["rank"], self._recorder
-        if kind in ("exit", "error"):
-            self._on_ending(member, event)
-        elif kind == "unsupervised":
-            message = f"supervising a process on {member.host} failed: {event['text']}"
-            blamed = None if rank == ev.SCHEDULER else rank
-            self._fail(Failure("supervision", message, time.time(), blamed, retry=event["may_pass"]))
-        elif kind == "pid":
-            recorder.update_rank(rank, pid=event["pid"])
-            self._site.standbys.note_plain(event["why_plain"])
-        elif rank == ev.SCHEDULER:
-            return
-        elif kind == "metrics":
-            points = [(self._own_time(member, when), step, values) for when, step, values in event["points"]]
-            recorder.add_metrics(self.number, rank, points)
-            if any(event.get("epochs", ())):
-                recorder.update(epochs=list(event["epochs"]))
-            for step in dict.fromkeys((points[0][1], points[-1][1])):
-                self._post(ev.Stepped(self.number, rank, step))
-        elif kind == "phase":
-            recorder.rank_entered(rank, event["phase"])
-            self._post(ev.EnteredPhase(self.number, rank, event["phase"]))
-        elif kind == "barrier":
-            recorder.rank_entered(rank, "waiting", may_go_on=not event["is_main"])
-            self._post(ev.AtBarrier(self.number, rank, event["is_main"]))
-        elif kind == "checkpoint":
-            self._track(self._receive_checkpoint(member, rank, event))
-        elif kind == "image":
-            self._track(self._receive_image(member, rank, event))
-        elif kind == "lost_image":
-            self._tell_of_lost_image(rank, event["step"], event["text"])
-        elif kind == "digest":
-            self._post(ev.Digested(self.number, rank, event["digest"], event["basis"]))
-        elif kind in ("joined", "optimizer"):
-            self._post((ev.Joined if kind == "joined" else ev.MadeOptimizer)(self.number, rank))
-        elif kind == "framework":
-            recorder.update(versions=recorder.status["versions"] | event["versions"])
-        elif kind == "total_steps":
-            recorder.update(total_steps=event["steps"])
-        elif kind == "note" and event["text"] not in self._notes:
-            self._notes.add(event["text"])
-            recorder.tell(event["text"])
-        elif kind == "left_behind" and kind not in self._notes:
-            self._notes.add(kind)
-            recorder.warn(
-                f"rank {rank}'s command ended while `{'`, `'.join(event['commands'])}` still ran, so that "
-                "was killed. If it is the training, take the & off its line, or end the script with `wait`."
-            )
-        elif kind == "failed_line":
-            self._tell_of_line(rank, f"{event['subject']} failed with exit code {event['code']}")
-        elif kind == "watched":
-            self._watch_matched.append(event["matched"])
-        elif kind == "trouble":
-            error = NodeDiskFull if event["errno"] in (errno.ENOSPC, errno.EDQUOT) else LaunchError
-            self._fail(
-                _failure_of(error(f"on {member.offer.host}, {event['doing']}: {event['text']}"), "storage")
-            )
-
-    def on_log(self, member: Member, chunk: tuple[Any, ...]) -> None:
-        attempt, rank, stream, when, data = chunk
-        self._recorder.add_log(Source(attempt, rank, stream), self._own_time(member, when), data)
-        self._post(ev.Printed(attempt, rank))
 
     def on_lost(self, member: Member, failure: Failure) -> None:
         members = self._site.members
@@ -216,33 +141,7 @@ class Attempt:
         )
 
     def on_ray_lost(self, error: RayLost) -> None:
-        self._fail(_failure_of(error, "ray_lost"))
-
-    def _tell_of_line(self, rank: int, text: str) -> None:
-        if text not in self._failed_lines and len(self._failed_lines) < _MOST_FAILED_LINES:
-            self._failed_lines.add(text)
-            self._recorder.warn(f"in the `run` of rank {rank}, {text}, and the rest went on")
-
-    def _on_ending(self, member: Member, report: dict[str, Any]) -> None:
-        rank, failure = report["rank"], None
-        if report["awaited_standby"]:
-            self._site.standbys.give_up()
-        if report["code"] and not report["killed"]:
-            self._has_failed = True
-            # Masked first, since a headline could cut a secret in two.
-            report = report | {"error": self._recorder.secrets.hide(report["error"])}
-            report |= {"time": self._own_time(member, report["time"])}
-            failure = diagnose(
-                None if rank == ev.SCHEDULER else rank, report, isinstance(self._spec.run, str)
-            )
-        if report["kind"] == "exit":
-            self._recorder.rank_entered(
-                rank, "killed" if report["killed"] else "failed" if failure else "exited"
-            )
-        if report["kind"] == "exit" and not report["killed"]:
-            self._post(ev.Exited(self.number, rank, failure))
-        elif failure and rank != ev.SCHEDULER:
-            self._fail(failure)
+        self._fail(failure_of(error, "ray_lost"))
 
     # The work behind them
 
@@ -256,7 +155,8 @@ class Attempt:
             if len(plan.ranks) < site.wanted_ranks:
                 self._recorder.warn(_fewer_ranks(len(plan.nodes), len(plan.ranks), site.wanted_ranks))
             await self._outputs.collect_earlier()
-            self._recorder.note_code(self.number, await site.level_code())
+            await site.level_code()
+            self._recorder.note_code(self.number, site.code.hashes, site.code.written_by_setup)
             standbys = await site.standbys.ensure(plan, site.nodes)
             ports = await site.claim_ports(environment.port_count(spec, plan), environment.MEETING_PORTS)
             hccl_count = environment.HCCL_PORT_COUNT if plan.device == "ascend" else 0
@@ -279,6 +179,10 @@ class Attempt:
             if environment.needs_scheduler(spec, plan):
                 await site.members[0].call("start", orders.scheduler())
             await every(member.call("start", orders.rank(rank)) for rank, member in enumerate(site.members))
+
+    def _receive(self, member: Member, offer: dict[str, Any]) -> None:
+        receive = self._receive_image if offer["kind"] == "image" else self._receive_checkpoint
+        self._track(receive(member, offer["rank"], offer))
 
     async def _receive_checkpoint(self, member: Member, rank: int, offer: dict[str, Any]) -> None:
         async with self._collector.turn_of(rank), self._failures_posted():
@@ -303,14 +207,9 @@ class Attempt:
         try:
             await self._collector.receive_image(member, rank, offer["step"], offer["file"])
         except (LaunchError, OSError) as error:  # no picture is worth the job
-            self._tell_of_lost_image(rank, offer["step"], str(error))
+            self.news.lost_image(rank, offer["step"], str(error))
         except MemberLost:
             pass  # for its link to report
-
-    def _tell_of_lost_image(self, rank: int, step: int, reason: str) -> None:
-        if "lost_image" not in self._notes:
-            self._notes.add("lost_image")
-            self._recorder.warn(f"an image of rank {rank} at step {step} was not stored: {reason}")
 
     def _abandon(self, member: Member) -> None:
         member.was_abandoned = True
@@ -346,7 +245,7 @@ class Attempt:
                 message = f"an actor on {lost.member.offer.host} was lost while it started"
                 self._fail(Failure("actor_lost", message, time.time(), blame=Blame.LOST))
         except LaunchError as error:
-            self._fail(_failure_of(error, kind))
+            self._fail(failure_of(error, kind))
         except OSError as error:
             self._fail(self._recorder.disk_failure(error))
 
@@ -360,22 +259,7 @@ class Attempt:
         task.add_done_callback(self._transfers.discard)
 
     def _fail(self, failure: Failure) -> None:
-        self._has_failed = True
-        self._post(ev.Failed(self.number, failure))
-
-    def _own_time(self, member: Member, when: float) -> float:
-        return when - self._site.clock_lead[member.offer.id]
-
-
-def _failure_of(error: LaunchError, kind: str) -> Failure:
-    if isinstance(error, RayLost):
-        advice = "Look for a lack of memory there, or for something that kills Ray's processes."
-        return Failure("ray_lost", str(error), -math.inf, None, 1, Blame.LOST, error.may_restart, advice)
-    if isinstance(error, NodeDiskFull):
-        return Failure("disk_full", f"the disk is full {error}", time.time(), retry=False, advice=DISK_ADVICE)
-    return Failure(
-        getattr(error, "kind", kind), str(error), time.time(), exit_code=error.exit_code, retry=False
-    )
+        self.news.fail(failure)
 
 
 def _starting_over(spec: JobSpec) -> str:

@@ -47,8 +47,8 @@ class Driver:
             spawn=self._spawn,
             tell=self._recorder.tell,
             warn=self._recorder.warn,
-            event=lambda member, event: self._attempt.on_event(member, event),
-            log=lambda member, chunk: self._attempt.on_log(member, chunk),
+            event=lambda member, event: self._attempt.news.on_event(member, event),
+            log=lambda member, chunk: self._attempt.news.on_log(member, chunk),
             lost=lambda member, failure: self._attempt.on_lost(member, failure),
             environment=self._recorder.secrets.add_from,
         )

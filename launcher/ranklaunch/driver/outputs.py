@@ -121,7 +121,7 @@ class Outputs:
     ) -> bool:
         """Whether nothing is left there."""
         node = self._site.nodes[index]
-        with contextlib.suppress(MemberLost, LaunchError):
+        try:
             if not node.leader.is_lost:
                 arrivals = await every(self._collect_rank(index, *pair) for pair in orders.items())
                 held = {
@@ -131,6 +131,11 @@ class Outputs:
                     return True
                 self._tell_where(folder)
                 return False
+        except LaunchError as error:  # such as a full disk there too
+            self._recorder.warn(f"outputs that were not collected stay in {folder['scratch']} ({error})")
+            return False
+        except MemberLost:
+            pass
         # The first actor is gone, and its janitor has done the rescue.
         survivor = next((member for member in node.members if not member.is_lost), None)
         if (survivor or node.is_local) and not any(member.was_abandoned for member in node.members):
@@ -165,6 +170,7 @@ class Outputs:
                 return
         except LaunchError as error:
             self._recorder.warn(f"the outputs of attempt {folder['attempt']} were not collected: {error}")
+            return
         self._tell_where(folder)
 
     async def fetch(

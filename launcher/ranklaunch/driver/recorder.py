@@ -7,7 +7,7 @@ import dataclasses
 import errno
 import importlib.metadata
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -165,13 +165,13 @@ class Recorder:
         except OSError as error:
             self.warn(f"the stacks were not stored: {error}")
 
-    def note_code(self, attempt: int, code: Mapping[str, str]) -> None:
-        """New files alone are no change: jobs write such files themselves."""
+    def note_code(self, attempt: int, code: Mapping[str, str], written_by_setup: Collection[str]) -> None:
         before = self.writer.run.last_start()["code"] if self.writer.run.start_file.exists() else code
-        changed = workdir.changed_code(before, code)
-        if any(name in before for name in changed):
-            self.warn(f"the code has changed, and attempt {attempt} runs the new one: {some_of(changed)}")
+        if changed := workdir.changed_code(before, code):
             self._write(lambda: self.writer.record_code(code, changed, attempt))
+        edited = [name for name in changed if name not in written_by_setup]
+        if any(name in before for name in edited):
+            self.warn(f"the code has changed, and attempt {attempt} runs the new one: {some_of(edited)}")
 
     def rescore(self) -> None:
         self.scores.update(self.writer.run.checkpoints.steps())

@@ -5,20 +5,18 @@ It outlives attempts, so a restart costs only the training processes.
 
 from __future__ import annotations
 
-import asyncio
 import random
 import sys
 import tempfile
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ranklaunch.background import every
-from ranklaunch.cluster import transfer
 from ranklaunch.cluster.connection import Cluster
 from ranklaunch.cluster.member import Member
 from ranklaunch.driver import reservation, tables
+from ranklaunch.driver.code import Code, ship
 from ranklaunch.driver.inputs import Inputs
 from ranklaunch.driver.links import Links, Listener
 from ranklaunch.driver.standbys import Standbys
@@ -28,7 +26,6 @@ from ranklaunch.plan import binding, cards, environment, placement
 from ranklaunch.plan.binding import Node, Plan
 from ranklaunch.plan.ranktable import RankTable
 from ranklaunch.spec.model import Device, JobSpec
-from ranklaunch.store import workdir
 
 if TYPE_CHECKING:
     from ranklaunch.cluster.gang import Gang, GangNode
@@ -42,6 +39,7 @@ class Site:
 
     def __init__(self, spec: JobSpec, cluster: Cluster, listener: Listener) -> None:
         self._spec, self._cluster, self._listener = spec, cluster, listener
+        self.code = Code(spec)
         self.links = Links(cluster, listener)
         self.standbys = Standbys(spec, listener.tell)
         self.nodes: list[GangNode] = []
@@ -52,7 +50,6 @@ class Site:
         self.wanted_ranks = 0
         self._told: set[str] = set()
         self._gang: Gang | None = None
-        self._shipped_code: dict[str, str] = {}
         self._inputs = Inputs(spec, cluster.users_environment | spec.env, listener.tell)
 
     @property
@@ -121,27 +118,20 @@ class Site:
 
     async def prepare(self, nodes: list[GangNode]) -> list[Node]:
         with tempfile.TemporaryFile(buffering=0) as archive:
-            if not all(node.is_local for node in nodes):
-                self._shipped_code = await asyncio.to_thread(workdir.code_of, self._spec)
-                await asyncio.to_thread(workdir.pack, Path(self._spec.workdir), archive)
+            has_others = not all(node.is_local for node in nodes)
+            await self.code.pack(archive, is_needed=has_others)
+            if has_others:
                 self._listener.tell(f"shipping the workdir ({archive.tell() / (1 << 20):.1f} MiB)")
             if self._spec.setup:
                 self._listener.tell("running setup")
-            return await every(self._prepare_node(node, archive) for node in nodes)
+            prepared = await every(self._prepare_node(node, archive) for node in nodes)
+        if self._spec.setup:
+            await self.code.accept_setup()
+        return prepared
 
-    async def level_code(self) -> dict[str, str]:
-        """Give the other nodes the code that this machine's ranks would run now. Returns its hashes."""
-        code, folder = await asyncio.to_thread(workdir.code_of, self._spec), Path(self._spec.workdir)
-        others = [(g, n.workdir) for g, n in zip(self.nodes, self.plan.nodes, strict=True) if not g.is_local]
-        if others and (changed := set(workdir.changed_code(self._shipped_code, code))):
-            with tempfile.TemporaryFile(buffering=0) as archive:
-                paths = {folder / name for name in changed}
-                await asyncio.to_thread(workdir.pack, folder, archive, is_wanted=paths.__contains__)
-                await every(self._ship(archive, node, copy) for node, copy in others)
-            for name in changed - code.keys():
-                await every(node.leader.call("remove_file", f"{copy}/{name}") for node, copy in others)
-        self._shipped_code = code
-        return code
+    async def level_code(self) -> None:
+        pairs = zip(self.nodes, self.plan.nodes, strict=True)
+        await self.code.level({node.leader: plan.workdir for node, plan in pairs if not node.is_local})
 
     async def inventory(self, gang_node: GangNode, node: Node) -> cards.Inventory:
         found = await gang_node.leader.call("survey_cards", self.device, node.env)
@@ -205,15 +195,11 @@ class Site:
         # A time within the round trip shows no difference at all.
         self.clock_lead[node.offer.id] = 0.0 if before <= theirs <= after else theirs - (before + after) / 2
 
-    async def _ship(self, archive: BinaryIO, node: GangNode, folder: str) -> None:
-        await transfer.send(node.leader, archive, f"{folder}.tar")
-        await node.leader.call("unpack", f"{folder}.tar", folder)
-
     async def _prepare_node(self, node: GangNode, archive: BinaryIO) -> Node:
         spec, facts = self._spec, self.facts[node.leader]
         folder = spec.workdir if node.is_local else f"{facts['scratch']}/workdir"
         if not node.is_local:
-            await self._ship(archive, node, folder)
+            await ship(archive, node.leader, folder)
         base = environment.base_environment(
             self._cluster.users_environment, facts["environment"], node.is_local
         )

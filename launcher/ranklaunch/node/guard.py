@@ -155,7 +155,7 @@ def _guard(pid: int) -> None:
         _tell(code=code, killed=False)
         waiter.for_the_rest()
         if has_children():
-            _tell(left=_command_lines(descendants()))
+            _tell(left=_command_lines(left := descendants()), left_pids=left)
     end_descendants()
     if code is None:
         _tell(code=-signal.SIGKILL, killed=True)

@@ -31,6 +31,7 @@ class GuardedProcess:
         self.pid: int | None = None
         self.ending: dict[str, Any] | None = None  # code (negative for a signal), time, killed
         self.left_behind: list[str] = []  # commands that outlived it, and were killed
+        self.left_pids: list[int] = []
         self.gone = False  # and all that it started, too
         self.why_plain = ""  # if the standby turned it down
         self._request = {"argv": list(argv), "env": dict(env), "cwd": cwd, "cpus": list(cpus)}
@@ -142,7 +143,7 @@ class GuardedProcess:
                 elif "plain" in report:
                     self.why_plain = report["plain"]
                 elif "left" in report:
-                    self.left_behind = report["left"]
+                    self.left_behind, self.left_pids = report["left"], report["left_pids"]
                 else:
                     self.ending = report
             if not data and self.awaits_standby and not self._cut_short:

@@ -16,6 +16,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+from ranklaunch.errors import LaunchError
 from ranklaunch.node import files
 from ranklaunch.node.orders import OutputsOrder
 
@@ -86,6 +87,8 @@ def rescued(scratch: str, target: str, room: float) -> Listing:
     """The files of a rescue folder. Both paths come from a run folder, so neither is trusted."""
     if Path(scratch).name.startswith("ranklaunch-") and after_its_owner(Path(scratch)):
         shutil.rmtree(scratch, ignore_errors=True)  # its janitor may have died with the machine
+    if _is_ours(Path(scratch, PLAN)):
+        raise LaunchError(f"they are still in {scratch}, which a live job holds")
     if not is_rescue_folder(target):
         return {}
     return {

@@ -1,7 +1,7 @@
 """Hearing which commands of a bash script fail, without changing what the script does.
 
 `set -e` and `pipefail` would end scripts that work today, so traps only report. As under `set -e`, a failure
-that the script tests itself (with `||`, `&&` or `if`) is not reported.
+that the script tests itself (with `||`, `&&` or `if`) is not reported, unless a pipe hides it from that test.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ MARK = "\x1e"  # begins each report
 _MAY_HIDE_A_FAILURE = re.compile(r"[;|\n]|(?<![&<>])&(?![&>])")
 _ONLY_TESTS = re.compile(r"(\(\(|\[\[?|test|let)\W")
 
-# ERR misses the early parts of a pipe, so DEBUG looks at them before the next command, or before EXIT's.
+# Without pipefail, ERR misses the early parts of a pipe. DEBUG sees them before the next command, or EXIT's.
 # It also runs before each part of the next pipe, and then sees the same codes again. 141 is SIGPIPE, as in
 # `yes | head`. Each trap's last argument is `$_`, which so keeps its value.
 _TRAPS = r"""
@@ -26,13 +26,15 @@ _launch_tell() {
 }
 _launch_failed() {
   if [ "$1" = 0 ] && [ "$2" != 0 ] && [ "$2" != 141 ]; then
-    _launch_tell "$2" $((SECONDS - _launch_before)) "$3" ""
+    local IFS=' ' pipe=
+    [ "$3" = 1 ] || pipe=${_launch_seen[*]:1:$3}
+    _launch_tell "$2" $((SECONDS - _launch_before)) "$4" "$pipe"
   fi
 }
 _launch_next() {
   local IFS=' ' code
   local codes=${*:1:$#-2}
-  if [ "$codes" != "$_launch_codes" ] || ((SECONDS - _launch_at > 1)); then
+  if [[ ! -o pipefail ]] && { [ "$codes" != "$_launch_codes" ] || ((SECONDS - _launch_at > 1)); }; then
     for code in "${@:1:$#-3}"; do
       if [ "$code" != 0 ] && [ "$code" != 141 ]; then
         _launch_tell "$code" $((SECONDS - _launch_at)) "${_launch_seen[0]}" "${_launch_seen[*]:0:$#-2}"
@@ -44,7 +46,7 @@ _launch_next() {
   _launch_seen=("${@:$#-1:1}" "${_launch_seen[@]:0:8}")
 }
 _launch_codes= _launch_at=0 _launch_before=0 _launch_seen=("")
-trap '{ _launch_failed "${#BASH_SOURCE[@]}" "${PIPESTATUS[@]: -1}" "$BASH_COMMAND" "$_"; } 2>/dev/null' ERR
+trap '{ _launch_failed "${#BASH_SOURCE[@]}" "$?" "${#PIPESTATUS[@]}" "$BASH_COMMAND" "$_"; } 2>/dev/null' ERR
 trap '{ :; } 2>/dev/null' EXIT
 trap '{ _launch_next "${PIPESTATUS[@]}" "$BASH_COMMAND" "$_"; } 2>/dev/null' DEBUG
 """

@@ -60,7 +60,6 @@ class Supervision:
         self._error: Error | None = None
         self._error_to_announce: Error | None = None
         self._has_announced = self._was_signalled = self._cut_a_shutdown_short = False
-        self._casualties = Casualties()
         self._looked_at = time.time()
         self._waiting_pids: list[int] = []
         self._leaving_pids: set[int] = set()  # past the barrier, while the command may go on
@@ -70,6 +69,7 @@ class Supervision:
         self._oom_kills = memory.oom_kills()
         argv = list(order["argv"])
         self._is_traced = len(argv) == 3 and argv[:2] == ["bash", "-c"] and shell.may_hide_a_failure(argv[2])
+        self._casualties = Casualties(argv[2] if self._is_traced else "")
         if self._is_traced:
             argv[2] = shell.traps(self.channel.folder, str(self.channel.messages)) + argv[2]
         self.process = GuardedProcess(argv, order["env"], order["cwd"], order["cpus"], warm)
@@ -168,16 +168,19 @@ class Supervision:
         code, left = ending["code"], self.process.left_behind
         if self._cut_a_shutdown_short and code == 128 + signal.SIGKILL:
             code = 0  # its work was done
-        if left and code == 0:
-            self._emit("left_behind", commands=left)
-        died = self._casualties.verdict(left_some_running=bool(left))
+        died = self._casualties.verdict(swept=self.process.left_pids)
         if died and died.get("vanished") and (code > 128 or code < 0) and not ending["killed"]:
             died = None  # the shell has passed the signal on
         if ending["killed"]:
             self._announce(died)
-        elif not died:
+        elif code and not died:  # its last failed line is the rank's failure
             lines = self._casualties.lines_to_tell(math.inf)
             self._tell_of_lines(lines[:-1] if lines and lines[-1].code == code else lines)
+        elif not died:
+            self._tell_of_lines(self._casualties.lines_to_tell(math.inf))
+            self._tell_of_lines(self._casualties.failures_without_a_line())
+            if left:
+                self._emit("left_behind", commands=left)
         if died and not ending["killed"]:
             self._emit("exit", **self._report(died["code"], died["time"], died))
         else:
@@ -253,7 +256,7 @@ class Supervision:
     def _take_failed_line(self, line: shell.FailedLine) -> None:
         if self._was_signalled:
             return
-        for pid in list(self._casualties.running) if line.code > 128 else ():
+        for pid in list(self._casualties.running) if line.code >= 124 else ():
             if not self.channel.is_held_by(pid):
                 self._casualties.vanished(pid, self._looked_at - _MESSAGE_SECONDS)
         self._casualties.line_failed(line, time.time())
@@ -269,8 +272,8 @@ class Supervision:
             self._casualties.trains(pid, joined=kind == "joined")
         if kind == "began":
             if not is_main:  # whose exit code we see ourselves
-                is_traced = self._is_traced and message["parent"] == self.process.pid
-                self._casualties.began(Program(pid, message["arguments"], is_traced, message["reads_a_pipe"]))
+                is_traced = self._is_traced and message["shell"] == self.process.pid
+                self._casualties.began(Program(pid=pid, is_traced=is_traced, **message["program"]))
         elif kind == "ended":
             self._casualties.ended(pid, message["time"])
         elif kind == "wakeable":

@@ -17,21 +17,22 @@ _SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off")
 _URL_WITH_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
 _PLAINLY_SECRET = re.compile(
-    r"(SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|AUTHORIZATION|TOKEN"
-    r"|(API|ACCESS|SECRET|PRIVATE|WANDB)_?KEY(_ID)?|(^|_)[AS]K)(_?\d+)?$",
+    r"(SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|AUTHORIZATION|(API|ACCESS|SECRET|PRIVATE|WANDB)_?KEY(_ID)?"
+    r"|(^|_)[AS]K|(^|^PARAMS_|HF_|HUB_|GH_|GIT_|API_?|AUTH_?|ACCESS_?|SESSION_)TOKEN)(_?\d+)?$",
     re.I,
 )
-_OF_A_TOKENIZER = re.compile(
-    r"(^|_)(PAD|[BE]O[SDT]|UNK|SEP|CLS|MASK|START|END|STOP|SPECIAL|IMAGE|PLACEHOLDER|MAX|MIN|NUM|PER)_TOKEN$",
-    re.I,
-)
-_RANDOM = re.compile(r"(?=.*\d)(?=.*[a-z])[\w+/=-]{16,}", re.I)
+_OFTEN_SECRET = re.compile(r"(TOKEN|_PASS|_PWD)(_?\d+)?$", re.I)  # or a tokenizer's word
+_NO_WORD = re.compile(r"(?=.*\d)(?=.*[a-z]).{6}|.{16}", re.I)
+_RANDOM = re.compile(r"(?<![a-z\d])(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{20}|[\da-f]{8}(-[\da-f]{4}){3}-", re.I)
+# A mark, a path, no value, or a file's name.
 _NO_SECRET_VALUE = re.compile(
-    r"[<\[~]|\.{0,2}/[\w.-]+/|\./|(none|null|auto)$", re.I
-)  # a path, a mark, no value
-_ASSIGNED = re.compile(r"(?<![\w-])(?:--(?P<flag>[\w-]{1,100})[= ]|(?P<name>\w{1,100}) ?= ?)")
-_PLAIN = r"""[^\s'"$`;&|<>()\\]"""  # a character that means nothing to a shell
-_LITERAL = re.compile(rf"""'([^']+)'|"([^"$`]+)"|((?!-){_PLAIN}{{1,4096}})(?![^\s;&|)"'])""")
+    r"[<\[]|(~|\.\.?|/[\w.-]+)/|(none|null|auto)$|[\w./-]+\.(json|txt|ya?ml|pem|csv)$", re.I
+)
+_ASSIGNED = re.compile(r"(?<![\w-])(?:--(?P<flag>[\w-]{1,100})(?:=| +)|(?P<name>\w{1,100})(?: ?= ?|:[-=]))")
+# Where only its place tells: a header, `wandb login`, and a URL's user without a password.
+_BY_PLACE = re.compile(r"(?:\bBearer +|\blogin +|://(?=[\w.-]+@))([\w.~+/=-]{20,})")
+_PLAIN = r"""[^\s'"$`;&|<>(){}\\]"""  # a character that means nothing to a shell
+_LITERAL = re.compile(rf"""'([^']+)'|"([^"$`]+)"|((?!-){_PLAIN}{{1,4096}})(?![^\s;&|)}}"'])""")
 
 
 def looks_secret(name: str, value: str) -> bool:
@@ -51,8 +52,8 @@ def is_plainly_secret(name: str, value: str) -> bool:
     """Stricter, for places where `sort_key` and `pad_token` are likelier than secrets."""
     if not looks_secret(name, value) or "${" in value or _NO_SECRET_VALUE.match(value):
         return False
-    is_named_so = _PLAINLY_SECRET.search(name) and not _OF_A_TOKENIZER.search(name)
-    return bool(is_named_so or _RANDOM.fullmatch(value) or _URL_WITH_PASSWORD.search(value))
+    is_named_so = _PLAINLY_SECRET.search(name) or (_OFTEN_SECRET.search(name) and _NO_WORD.match(value))
+    return bool(is_named_so or _RANDOM.search(value) or _URL_WITH_PASSWORD.search(value))
 
 
 def in_params(params: Any, path: str = "PARAMS") -> Iterator[tuple[str, str]]:
@@ -74,6 +75,7 @@ def in_script(text: str) -> Iterator[tuple[str, str]]:
         if has_secret_word(name) and (literal := _LITERAL.match(text, match.end())):
             value = "".join(literal.groups(""))
             yield from [(name, value)] if is_plainly_secret(name, value) else ()
+    yield from (("LOGIN_TOKEN", word) for word in _BY_PLACE.findall(text) if _RANDOM.search(word))
     yield from (("URL_PASSWORD", word) for word in passwords_in(text) if not re.search("[$`<]", word))
 
 

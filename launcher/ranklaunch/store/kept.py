@@ -21,7 +21,9 @@ from ranklaunch.store.checkpoints import KEPT, MANIFEST, SET_ASIDE, CheckpointSt
 from ranklaunch.store.paths import inside, is_inside
 
 # The first form is a number that names a thing, and stays.
-_NUMBER = re.compile(r"((?:top|fold|stage|rank|seed)[_-]?\d+)|\b[\da-f]{8,}\b|\d+(?:\.\d+)?", re.I)
+_NUMBER = re.compile(
+    r"(?<![a-z])((?:top|fold|stage|rank|seed)[_-]?\d+)|(?<![a-z\d])[\da-f]{8,}(?![a-z\d])|\d+(?:\.\d+)?", re.I
+)
 
 
 class _Version(NamedTuple):

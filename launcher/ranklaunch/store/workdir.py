@@ -31,6 +31,8 @@ SHIPPING_LIMIT = 512 << 20
 _NEVER = (".git", ".venv", "__pycache__")
 _IGNORE_FILES = (".gitignore", ".launchignore")
 _FILES_SEARCHED_FOR_CODE = 20_000
+_YAML = (".yaml", ".yml")
+_IS_A_SPEC = re.compile(r"""(^\ufeff?|[{,]\s*)["']?(run|recipe)["']? *:""", re.M)
 _PRIVATE_FILE = re.compile(
     r".*\.env|\.env\.(?!example$|sample$|template$).+|\.envrc|\.netrc|\.git-credentials"
 )
@@ -80,26 +82,34 @@ def pack(
 
 def pack_to_share(spec: JobSpec, archive: BinaryIO, limit: int = SHIPPING_LIMIT) -> list[Path]:
     """For a store: without the spec's secrets, and without the private files, which it returns."""
-    private = []
+    private, is_private = [], private_files(spec)
 
     def is_shared(path: Path) -> bool:
-        if is_private(path):
+        if is_kept_out := is_private(path):
             private.append(path.relative_to(spec.workdir))
-        return not is_private(path)
+        return not is_kept_out
 
     pack(Path(spec.workdir), archive, limit, Secrets.of(spec) if secrets_of(spec) else None, is_shared)
     return private
 
 
-def is_private(path: Path) -> bool:
-    """A file that people keep secrets in, such as .env."""
-    return bool(_PRIVATE_FILE.fullmatch(path.name))
+def private_files(spec: JobSpec) -> Callable[[Path], bool]:
+    """Tells a file such as .env, and a configuration with one of the secrets, which a mask would spoil."""
+    secrets = Secrets.of(spec) if secrets_of(spec) else None
+
+    def is_private(path: Path) -> bool:
+        if secrets and path.suffix in _YAML and path.is_file() and not path.is_symlink():
+            text = os.fsdecode(path.read_bytes())
+            return not _IS_A_SPEC.search(text) and secrets.hide_in_yaml(text) != text
+        return bool(_PRIVATE_FILE.fullmatch(path.name))
+
+    return is_private
 
 
 def private_variables(workdir: Path) -> dict[str, str]:
     """The secrets of the private files at the workdir's top, which a script may load and print."""
     found: dict[str, str] = {}
-    for path in filter(is_private, workdir.glob("*env*")):
+    for path in (path for path in workdir.glob("*env*") if _PRIVATE_FILE.fullmatch(path.name)):
         with contextlib.suppress(InputError):
             found.update(secret_names.in_script(read_text(path, 1 << 20)) if path.is_file() else ())
     return found
@@ -126,7 +136,7 @@ def _pack(
                 target = Path(os.path.abspath(path.parent / member.linkname))
                 is_shipped = target.is_relative_to(workdir)
                 member.linkname = os.path.relpath(target, path.parent) if is_shipped else str(target)
-            if secrets and member.isreg() and path.suffix in (".yaml", ".yml"):
+            if secrets and member.isreg() and path.suffix in _YAML:
                 data = os.fsencode(secrets.hide_in_yaml(os.fsdecode(path.read_bytes())))
                 member.size = len(data)
                 tar.addfile(member, io.BytesIO(data))
@@ -167,12 +177,14 @@ def _check_members(members: list[tarfile.TarInfo]) -> None:
             regular.add(name)
 
 
-def code_of(spec: JobSpec) -> dict[str, str]:
-    """Hashes by file name, to notice a change."""
+def code_of(spec: JobSpec, known: Iterable[str] = ()) -> dict[str, str]:
+    """Hashes by file name, to notice a change. `known` files count even if new data has crowded them out."""
     if spec.recipe in catalog.RECIPES:
         return {"ranklaunch's recipes": ranklaunch.__version__}
     workdir, hashes = Path(spec.workdir), {}
-    for path in islice(walk(workdir), _FILES_SEARCHED_FOR_CODE):
+    for path in sorted(
+        {*islice(walk(workdir), _FILES_SEARCHED_FOR_CODE), *(workdir / inside(n) for n in known)}
+    ):
         if path.suffix in files.CODE_SUFFIXES and path.is_file():
             with contextlib.suppress(OSError):
                 hashes[str(path.relative_to(workdir))] = files.describe(path, "")["sha256"]
@@ -180,7 +192,9 @@ def code_of(spec: JobSpec) -> dict[str, str]:
 
 
 def changed_code(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    return sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
+    """New files alone are no change: jobs write such files themselves."""
+    changed = sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
+    return changed if any(name in before for name in changed) else []
 
 
 def _rules(folder: Path) -> Rules:

@@ -35,7 +35,7 @@ def package(
         files[ORDER_FILE] = json.dumps(facts | {"spec": without_secrets(order.spec)}).encode()
     if order and reads_workdir(order.spec):
         private = io.BytesIO()
-        workdir.pack(Path(order.spec.workdir), private, is_wanted=workdir.is_private)
+        workdir.pack(Path(order.spec.workdir), private, is_wanted=workdir.private_files(order.spec))
         files[PRIVATE_FILES] = private.getvalue()
     if packed_workdir:
         files[WORKDIR_FILE] = packed_workdir

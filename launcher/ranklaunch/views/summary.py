@@ -95,8 +95,8 @@ def _rescue_folders(status: Status) -> Iterator[str]:
     for folder in status.get("rescue_folders", ()):
         if folder["host"] != socket.gethostname():
             yield f"{folder['host']}: {folder['path']} (if it exists: outputs that were not collected)"
-        elif os.path.exists(folder["path"]):
-            yield f"{folder['host']}: {folder['path']} (outputs that were not collected)"
+        elif places := list(filter(os.path.exists, (folder["path"], folder["scratch"]))):
+            yield f"{folder['host']}: {' and '.join(places)} (outputs that were not collected)"
 
 
 def details(status: Status) -> str:

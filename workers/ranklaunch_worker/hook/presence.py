@@ -9,7 +9,9 @@ import contextlib
 import fcntl
 import functools
 import os
+import signal
 import stat
+import zlib
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
@@ -27,9 +29,8 @@ class Presence:
         """Then that program, not the shell, answers for this one."""
         pid = os.getppid()
         while pid > 1 and not self._channel.stacks(pid).exists():
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                _, parent, _, session, *_ = file.read().rpartition(b")")[2].split()
-            pid = 0 if int(session) == pid == os.getsid(0) else int(parent)
+            _, parent, session = _facts_of(pid)
+            pid = 0 if session == pid == os.getsid(0) else parent
         return pid > 1
 
     def begin(self) -> None:
@@ -38,8 +39,18 @@ class Presence:
         fcntl.lockf(self._stacks, fcntl.LOCK_EX | fcntl.LOCK_NB)  # forks do not inherit it
         with open("/proc/self/cmdline", "rb") as file:
             arguments = [os.fsdecode(word) for word in file.read().rstrip(b"\0").split(b"\0")[1:]]
-        reads_a_pipe = stat.S_ISFIFO(os.fstat(0).st_mode)
-        self._channel.send("began", arguments=arguments, parent=os.getppid(), reads_a_pipe=reads_a_pipe)
+        parent_name, grandparent, _ = _facts_of(os.getppid())
+        program = {
+            "arguments": arguments,
+            "setting": zlib.crc32(os.fsencode(ascii((os.getcwd(), sorted(os.environ.items()))))),
+            "reads_a_pipe": stat.S_ISFIFO(os.fstat(0).st_mode),
+            "in_background": signal.getsignal(signal.SIGINT)
+            == signal.SIG_IGN,  # as a shell leaves it after &
+            "has_time_limit": parent_name == b"timeout",
+        }
+        self._channel.send(
+            "began", program=program, shell=grandparent if program["has_time_limit"] else os.getppid()
+        )
         self._is_known = True
         # These leave without running the handlers of `atexit`.
         _precede("_exit", self._exit)
@@ -55,6 +66,14 @@ class Presence:
         if os.getpid() == self._pid:
             self._on_exit(status)
             self.end()
+
+
+def _facts_of(pid: int) -> tuple[bytes, int, int]:
+    """A process's name, parent and session."""
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        name, _, rest = file.read().partition(b"(")[2].rpartition(b")")
+    _, parent, _, session, *_ = rest.split()
+    return name, int(parent), int(session)
 
 
 def _precede(name: str, first: Callable[..., None]) -> None:

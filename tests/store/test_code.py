@@ -1,0 +1,56 @@
+"""One code on all nodes, with the node's real calls and no Ray."""
+
+import asyncio
+import tempfile
+
+import pytest
+
+from ranklaunch.driver.code import Code, ship
+from ranklaunch.node.supervisor import Supervisor
+from ranklaunch.spec.model import JobSpec
+from ranklaunch.store import workdir
+
+
+class Leader:
+    async def call(self, method, *args):
+        return await getattr(Supervisor, method)(None, *args)
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+@pytest.fixture
+def other_node(tmp_path):
+    """What it holds after `setup` has written files here and there, and then the user or the job."""
+    here, there = tmp_path / "here", tmp_path / "there"
+    write(here, {"src/train.py": "old", "unused.py": "", "node.yaml": "blank"})
+
+    async def run(later, removed=()):
+        code, leader = Code(JobSpec(run="x", workdir=str(here))), Leader()
+        with tempfile.TemporaryFile(buffering=0) as archive:
+            await code.pack(archive, is_needed=True)
+            await ship(archive, leader, str(there))
+        for folder in (here, there):
+            write(folder, {"node.yaml": folder.name})
+        await code.accept_setup()
+        write(here, later)
+        for name in removed:
+            (here / name).unlink()
+        await code.level({leader: str(there)})
+        return {str(path.relative_to(there)): path.read_text() for path in there.rglob("*.*")}
+
+    return lambda *args: asyncio.run(run(*args))
+
+
+def test_an_edit_reaches_it_and_what_its_setup_wrote_stays(other_node):
+    edits = {"src/train.py": "new", "src/added.py": "added"}
+    assert other_node(edits, ["unused.py"]) == edits | {"node.yaml": "there"}
+
+
+def test_what_the_job_writes_is_not_shipped_and_crowds_no_code_out(other_node, monkeypatch):
+    monkeypatch.setattr(workdir, "_FILES_SEARCHED_FOR_CODE", 5)
+    written = {f"data/{number}.yaml": "" for number in range(9)}
+    assert other_node(written) == {"src/train.py": "old", "unused.py": "", "node.yaml": "there"}
