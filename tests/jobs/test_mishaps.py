@@ -1,7 +1,9 @@
 """Whatever dies, the verdict is true and what the job made is not lost."""
 
+import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -109,6 +111,9 @@ def test_outputs_outlive_actors_rays_own_processes_and_the_driver(project):
     assert [event["cause"]["kind"] for event in events(project, "restart")] == ["actor_lost"] * 2 + [
         "ray_lost"
     ] * 3
+    log = (project.folder / "run/diagnostic.log").read_text()
+    assert log.count("Ray on this machine: the end of gcs_server.out") == 2
+    assert "driver: decided: restart in 0 s, for ray_lost" in log
     wait_until(lambda: not project.processes(), "nothing is left")
     [rescued] = project.temp.iterdir()
     assert str(rescued) in project.launch("status", "run").stdout
@@ -117,6 +122,37 @@ def test_outputs_outlive_actors_rays_own_processes_and_the_driver(project):
     project.launch("resume", "run")
     assert outputs(project, 0) == outputs(project, 1) == of_attempts(7)
     assert (list(project.temp.iterdir()), project.status("run")["rescue_folders"]) == ([], [])
+
+
+def test_troubles_with_stacks_images_requests_and_the_mirror_neither_end_a_job_nor_keep_it_alive(project):
+    program = "import time, ranklaunch_worker as job\nfor n in range(10**6): job.report(n, loss=1); "
+    program += "job.report_image(n, 'a', [[0.5]]); time.sleep(0.1)"
+    store = str(project.folder / "store")
+    spec = project.spec(
+        run=["python", "-c", program], framework="none", ranks=1, storage=store, timeouts={"stop": 1}
+    )
+    job = project.start(spec, "--run-dir", "run")
+    project.await_status(lambda _: True)
+    for name in ("stacks", "images"):
+        project.write(f"run/{name}", "a file where a folder should go")
+    mirror = project.folder / "store" / project.status("run")["id"]
+    project.await_steps()
+    project.write("run/requests/stacks-1", "")
+    for text in ("the stacks were not stored", "an image of rank 0 at step 0 was not stored"):
+        project.await_status(lambda _: text in job.console.read_text())  # noqa: B023
+
+    def is_stalled():
+        with contextlib.suppress(FileExistsError, FileNotFoundError):
+            return os.mkfifo(mirror / "metrics/.incoming-upload") is None
+
+    wait_until(is_stalled, "the store's next upload will wait for ever")
+    project.await_steps(project.status("run")["step"] + 1)
+    shutil.rmtree(project.folder / "run/requests")
+    stopping = project.start("stop", "run")
+    wait_until(lambda: "decided: stopped" in (project.folder / "run/diagnostic.log").read_text(), "it stops")
+    project.launch("stop", "run")
+    assert "stopping without completing the mirror" in project.finish(job, 143)
+    project.finish(stopping)
 
 
 def test_without_a_budget_the_death_of_ray_is_a_clear_failure_that_leaves_nothing(project):

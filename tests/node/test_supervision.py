@@ -106,6 +106,15 @@ job.report_image(3, "noise", numpy.random.rand(200, 200))
     assert of_kind(events, "exit")[0]["code"] == 0
 
 
+def test_a_framework_that_the_hook_does_not_fit_is_told_and_still_runs(tmp_path):
+    (tmp_path / "paddle/distributed").mkdir(parents=True)
+    for name in ("__init__.py", "distributed/parallel.py"):
+        (tmp_path / "paddle" / name).touch()
+    events, output = run_python(tmp_path, "import paddle.distributed.parallel; print('ran')")
+    [told] = of_kind(events, "diagnostic")
+    assert "watching paddle.distributed.parallel: AttributeError" in told["text"] and output == b"ran\n"
+
+
 def test_a_fault_in_the_supervisor_is_told_as_its_own(tmp_path):
     program = "import ranklaunch_worker.session as session, time; session.send('metrics'); time.sleep(3600)"
 

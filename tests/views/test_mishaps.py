@@ -12,6 +12,7 @@ from ranklaunch.api import jobs
 from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Cause, Failure
 from ranklaunch.driver.recorder import Recorder
+from ranklaunch.driver.site import Site
 from ranklaunch.errors import InputError
 from ranklaunch.store.run import RunFolder
 from ranklaunch.views import summary
@@ -106,3 +107,15 @@ def test_a_long_error_that_the_rank_has_printed_is_not_printed_again():
     assert "g()" in (brief := summary.cause_text(cause, below_output=True)) and brief.count("detail") == 1
     assert summary.cause_text(cause).count("detail 79") == 1
     assert summary.cause_text(cause | {"last_lines": []}, below_output=True).count("detail 79") == 1
+
+
+def test_an_internal_fault_points_to_the_diagnostic_log_that_holds_it(run, monkeypatch):
+    async def assemble(*_):
+        raise KeyError("a bug, near hunter2-9")
+
+    monkeypatch.setattr(Site, "assemble", assemble)
+    job = jobs.resumed_job(run, None, ["warm_start=false", "env.DB_PASSWORD=hunter2-9"])
+    cause = job.run()["cause"]
+    assert cause["kind"] == "internal" and str(run.diagnostic_log) in cause["advice"]
+    log = run.diagnostic_log.read_text()
+    assert "decided: StartAttempt(attempt=2)" in log and "a bug, near <secret DB_PASSWORD>" in log

@@ -55,11 +55,18 @@ class Cluster:
         self.users_environment = dict(os.environ)  # before we change it for Ray
         self.fault: str | None = None  # how Ray itself has failed; only a new `open` mends that
         self.on_fault: Callable[[RayLost], None] = lambda error: None
+        self.on_logs: Callable[[str, str], None] = lambda host, text: None
         self._broken = asyncio.Event()
         self._private = (
             None
             if target.address
-            else PrivateRay(target.hosts, target.hosts_python, target.srun_addresses, self._break)
+            else PrivateRay(
+                target.hosts,
+                target.hosts_python,
+                target.srun_addresses,
+                self._break,
+                lambda *news: self.on_logs(*news),
+            )
         )
         self._probing: asyncio.Future[None] | None = None
         self._ray: Any = None

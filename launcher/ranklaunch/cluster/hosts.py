@@ -11,7 +11,7 @@ import os
 import platform
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ranklaunch.cluster.bundle import code_archive
@@ -62,6 +62,7 @@ class Host:
     def __init__(self, name: str, command: Sequence[str] | None = None, address: str = "") -> None:
         """Without a command, it is this machine."""
         self.name = name
+        self.on_logs: Callable[[str, str], None] = lambda host, text: None  # the end of Ray's, as it fails
         self.address = self._known_address = address  # else as ssh reached it
         self._is_this_machine = command is None
         self._command = command or [sys.executable, "-c", _BOOTSTRAP]
@@ -145,6 +146,8 @@ class Host:
             while line := await asyncio.wait_for(process.stdout.readline(), seconds):
                 if line.startswith(b'{"ranklaunch"'):  # login scripts may print too
                     answer: dict[str, Any] = json.loads(line)
+                    if answer.get("logs"):
+                        self.on_logs(self.name, answer["logs"])
                     return answer
         except asyncio.TimeoutError:
             raise LaunchError(

@@ -30,6 +30,7 @@ class PrivateRay:
         python: str | None,
         srun_addresses: Mapping[str, str] | None,
         on_death: Callable[[str], None] = lambda what: None,
+        on_logs: Callable[[str, str], None] = lambda host, text: None,
     ) -> None:
         self._on_death = on_death
         self._watching: list[asyncio.Future[None]] = []
@@ -42,6 +43,8 @@ class PrivateRay:
             self._others = [
                 Host(name, srun_command(name, pythons), at) for name, at in srun_addresses.items()
             ]
+        for host in (self._head, *self._others):
+            host.on_logs = on_logs
         self.head_takes_ranks = len(self._others) < len(hosts) or not hosts
         self._names = list(hosts)
         self._revivals: dict[Host, asyncio.Future[None]] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
+import os
 import signal
 import time
 import traceback
@@ -16,6 +17,7 @@ from ranklaunch.cluster.connection import Cluster, Target
 from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Cause, Failure
 from ranklaunch.control.machine import Machine, State
+from ranklaunch.driver import diagnostics
 from ranklaunch.driver.attempt import Attempt
 from ranklaunch.driver.links import Listener
 from ranklaunch.driver.mirroring import Mirroring
@@ -52,6 +54,7 @@ class Driver:
             lost=lambda member, failure: self._attempt.on_lost(member, failure),
             environment=self._recorder.secrets.add_from,
         )
+        cluster.on_logs = lambda host, text: self._recorder.diagnose(text, f"Ray on {host}")
         cluster.on_fault = lambda error: self._attempt.on_ray_lost(error)
         self._site = Site(spec, cluster, listener)
         self._attempt: Attempt
@@ -72,6 +75,8 @@ class Driver:
         loop.add_signal_handler(signal.SIGHUP, lambda: None)  # a closed terminal leaves the job running
         loop.add_signal_handler(signal.SIGUSR1, self._preempt)  # Slurm's warning
         self._recorder.update(preempted=False, mirror=None)
+        versions = self._recorder.status["versions"]
+        self._recorder.diagnose(f"pid {os.getpid()} begins, with {versions}; {self._cluster.target.opening}")
         self._site.standbys.start_early(self._cluster)
         self._spawn(self._keep_time())
         if self._mirroring:
@@ -87,6 +92,7 @@ class Driver:
                 await tidy_up()
             except Exception as error:  # Ray itself may be gone; the outcome must still be written
                 self._recorder.warn(f"tidying up failed: {error!r}")
+                self._recorder.diagnose(traceback.format_exc())
         patience = self._spec.timeouts.stop if self._was_asked_to_stop else self._spec.timeouts.storage
         is_mirrored = await self._complete_mirror(patience)
         # So late that a run that shows as ended has left nothing behind.
@@ -164,12 +170,15 @@ class Driver:
             return  # an action posted it, and the loop below is already at work
         while self._events:
             try:
+                if line := diagnostics.of_event(self._events[0]):
+                    self._recorder.diagnose(line)
                 for action in self._machine.handle(self._events[0], time.monotonic()):
                     self._carry_out(action)
             finally:
                 self._events.popleft()
 
     def _carry_out(self, action: ev.Action) -> None:
+        self._recorder.diagnose(diagnostics.of_action(action))
         match action:
             case ev.StartAttempt(number):
                 self._recorder.attempt_ordered(number)
@@ -209,7 +218,11 @@ class Driver:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             trace = "".join(traceback.format_exception(error))
-            advice = "This is a fault in ranklaunch or Ray. `launch resume` goes on from the last checkpoint."
+            self._recorder.diagnose(trace)
+            advice = (
+                f"This is a fault in ranklaunch or Ray; see {self._recorder.writer.run.diagnostic_log}. "
+                "`launch resume` goes on from the last checkpoint."
+            )
             failure = Failure(
                 "internal", f"the driver failed: {error!r}", time.time(), traceback=trace, advice=advice
             )

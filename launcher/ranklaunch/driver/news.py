@@ -21,6 +21,7 @@ from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.logs import Source
 
 _MOST_FAILED_LINES = 10
+_MOST_DIAGNOSTICS = 100
 
 
 class News:
@@ -46,8 +47,14 @@ class News:
             self._on_ending(member, event)
         elif kind == "unsupervised":
             message = f"supervising a process on {member.host} failed: {event['text']}"
+            advice = f"See {recorder.writer.run.diagnostic_log}." if event["may_pass"] else ""
             blamed = None if rank == ev.SCHEDULER else rank
-            self.fail(Failure("supervision", message, time.time(), blamed, retry=event["may_pass"]))
+            self.fail(
+                Failure("supervision", message, time.time(), blamed, retry=event["may_pass"], advice=advice)
+            )
+        elif kind == "diagnostic":
+            if self._is_first(kind, event["text"], _MOST_DIAGNOSTICS):
+                recorder.diagnose(event["text"], f"rank {rank} on {member.host}")
         elif kind == "pid":
             recorder.update_rank(rank, pid=event["pid"])
             self._site.standbys.note_plain(event["why_plain"])

@@ -69,6 +69,11 @@ class Recorder:
     def warn(self, text: str) -> None:
         self.event("warning", text=text)
 
+    def diagnose(self, text: str, source: str = "driver") -> None:
+        """For whoever looks into a fault of ours. The job never depends on it."""
+        with contextlib.suppress(OSError):
+            self.writer.add_diagnostic(source, self.secrets.hide(text))
+
     def event(self, kind: str, **fields: Any) -> None:
         self._write(lambda: self.writer.add_event(kind, **self.secrets.hide(fields)))
 

@@ -43,8 +43,10 @@ async def sample_usage(site: Site, recorder: Recorder) -> None:
 
     async def node(index: int, ranks: Sequence[int]) -> None:
         meters = [processes] if plan.device == "cpu" else [processes, cards]
-        with contextlib.suppress(Exception):  # no fault of a meter is worth the job
+        try:
             await every(meter(site.nodes[index].leader, ranks) for meter in meters)
+        except Exception as error:  # no fault of a meter is worth the job
+            recorder.diagnose(f"no more usage figures from {plan.nodes[index].host}: {error!r}")
 
     await every(
         node(index, [rank.rank for rank in ranks]) for index, ranks in enumerate(plan.ranks_by_node())

@@ -26,6 +26,7 @@ from ranklaunch.node import cards, guard, scratch
 _LONGEST_RAY_FOLDER = 36  # Ray adds some 70 bytes, and a socket's path may have 107
 _SERVERS = ("gcs_server", "raylet")
 _LOOK_SECONDS = 0.25
+_LOG_END_BYTES = 2000  # four of them, in JSON, must fit the driver's 64 KiB for a line
 
 
 def main(folder: str) -> None:
@@ -55,20 +56,20 @@ def _serve(order: dict[str, Any], folder: Path, ray_folder: Path) -> None:
     servers = _Servers()
     while starter.poll() is None:
         if dead := servers.find_new_and_dead():
-            _tell(died=dead)
+            _tell(died=dead, logs=_ends_of_logs(ray_folder))
             return
         if select.select([0], [], [], 0.05)[0] and not os.read(0, 4096):
             return
     if dead := servers.find_new_and_dead():
-        _tell(died=dead)
+        _tell(died=dead, logs=_ends_of_logs(ray_folder))
     elif starter.returncode:
-        _tell(error=log.read_text(errors="replace")[-2000:])
+        _tell(error=log.read_text(errors="replace")[-2000:], logs=_ends_of_logs(ray_folder))
     else:
         _tell(address=(folder / "address").read_text())
-        _wait_for_the_end(servers, order["lease"] or math.inf)
+        _wait_for_the_end(servers, ray_folder, order["lease"] or math.inf)
 
 
-def _wait_for_the_end(servers: _Servers, lease: float) -> None:
+def _wait_for_the_end(servers: _Servers, ray_folder: Path, lease: float) -> None:
     """Even after a server has died: the actors may live, and hold what the ranks wrote."""
     heard_at, has_told = time.monotonic(), False
     while time.monotonic() - heard_at < lease:
@@ -78,9 +79,20 @@ def _wait_for_the_end(servers: _Servers, lease: float) -> None:
             heard_at = time.monotonic()
         if not has_told and (dead := servers.dead()):
             time.sleep(_LOOK_SECONDS)  # if the whole machine is going down, that is the news
-            _tell(died=dead)
+            _tell(died=dead, logs=_ends_of_logs(ray_folder))
             has_told = True
         guard.has_children()
+
+
+def _ends_of_logs(ray_folder: Path) -> str:
+    """Ray's folder goes with the job."""
+    ends = []
+    for name in (f"{server}.{stream}" for server in _SERVERS for stream in ("out", "err")):
+        with contextlib.suppress(OSError), open(ray_folder / "session_latest" / "logs" / name, "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_END_BYTES))
+            if end := file.read(_LOG_END_BYTES).decode(errors="replace").strip():
+                ends.append(f"the end of {name}:\n{end}")
+    return "\n".join(ends)
 
 
 class _Servers:

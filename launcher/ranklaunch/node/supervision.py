@@ -9,6 +9,7 @@ import math
 import re
 import signal
 import time
+import traceback
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -134,6 +135,7 @@ class Supervision:
             self.process.kill()
             watching.cancel()
             offering.cancel()
+            self._emit("diagnostic", text=traceback.format_exc())
             self._emit("unsupervised", text=repr(error), may_pass=True)
 
     async def _follow_process(self) -> None:

@@ -12,6 +12,7 @@ from ranklaunch.store.paths import entries, leads_out
 
 EVERYTHING = (
     "events.jsonl",
+    "diagnostic.log",
     "logs",
     "metrics",
     "stacks",

@@ -79,6 +79,7 @@ class RunFolder:
         self.workdir_copy = self.path / "workdir"
         self.lock_file = self.path / "driver.lock"
         self.driver_log = self.path / "driver.log"
+        self.diagnostic_log = self.path / "diagnostic.log"
         self.reserve_file = self.path / ".reserve"
         self.logs = self.path / "logs"
         self.tensorboard = self.path / "tensorboard"

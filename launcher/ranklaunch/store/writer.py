@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import fcntl
 import json
 import math
@@ -119,6 +120,12 @@ class RunWriter:
         append(self.run.events_file, json.dumps(event).encode() + b"\n")
         with self._board_is_optional():
             self._show_on_board(event)
+
+    def add_diagnostic(self, source: str, text: str) -> None:
+        """An entry's further lines are indented, so that each entry begins with its time."""
+        when = datetime.datetime.now().astimezone().isoformat(" ", "milliseconds")
+        entry = f"{when} {source}: {text.rstrip()}".replace("\n", "\n    ")
+        append(self.run.diagnostic_log, f"{entry}\n".encode(errors="backslashreplace"))
 
     def _show_on_board(self, event: Mapping[str, Any]) -> None:
         if event["kind"] == "attempt":

@@ -15,12 +15,13 @@ import sys
 import time
 
 from ranklaunch_worker import protocol, session
-from ranklaunch_worker.hook import exits, frameworks, presence
+from ranklaunch_worker.hook import exits, frameworks, mishaps, presence
 
 
 def install() -> None:
     if session.channel is not None:
-        Hook().begin()
+        with mishaps.survived("its installation"):
+            Hook().begin()
 
 
 class Hook:
@@ -37,7 +38,8 @@ class Hook:
         assert session.channel is not None
         self._channel: protocol.Channel = session.channel
         self._pid = os.getpid()
-        with contextlib.suppress(OSError):
+        mishaps.tell()
+        with mishaps.survived("its beginning"):
             if self._versions:
                 session.send("framework", versions=self._versions)
             self._stacks = open(self._channel.stacks(self._pid), "ab")  # noqa: SIM115  (open for life)
@@ -58,7 +60,7 @@ class Hook:
     def _joined(self) -> None:
         self._finish_first()
         if self._presence:
-            with contextlib.suppress(OSError):
+            with mishaps.survived("its beginning"):
                 self._presence.begin()
 
     def _finish_first(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import gc
 import os
@@ -14,6 +13,7 @@ from typing import Any
 
 from ranklaunch_worker import protocol, session
 from ranklaunch_worker.hook.imports import AfterImport
+from ranklaunch_worker.hook.mishaps import survived
 
 
 class FrameworkWatch:
@@ -36,7 +36,7 @@ class FrameworkWatch:
 
     def hand_in_digest(self) -> None:
         """Whatever goes wrong here leaves the replicas unchecked, and the job unharmed."""
-        with contextlib.suppress(Exception):
+        with survived("the replica check"):
             weights = list({id(weight): weight for _, own in self._optimizers for weight in own}.values())
             if weights and self._is_data_parallel(weights):
                 from ranklaunch_worker import replicas
@@ -93,10 +93,10 @@ def _wrap(
 
     @functools.wraps(original)
     def watched(*args: Any, **kwargs: Any) -> Any:
-        with contextlib.suppress(Exception):
+        with survived(f"the start of {name}"):
             before()
         result = original(*args, **kwargs)
-        with contextlib.suppress(Exception):
+        with survived(f"the end of {name}"):
             after(*args)
         return result
 

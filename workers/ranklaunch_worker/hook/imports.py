@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from ranklaunch_worker.hook.mishaps import survived
 
 
 class AfterImport:
@@ -33,7 +34,7 @@ class AfterImport:
             execute(module)
             if module.__name__ == name:
                 # Another framework version may look different; the script must run all the same.
-                with contextlib.suppress(Exception):
+                with survived(f"watching {name}"):
                     self._actions[name](module)
 
         vars(spec.loader)["exec_module"] = execute_then_act
