@@ -55,7 +55,8 @@ class Campaign:
             timeouts={"step": STEP_LIMIT, "start": START_LIMIT},
             storage=str(project.folder / "store"),
         )
-        project.launch(self._spec, "--run-dir", "undisturbed", "--set", "checkpoints.keep=1000")
+        every_save = ("--set", "checkpoints.keep=1000", "--set", "storage=null")
+        project.launch(self._spec, "--run-dir", "undisturbed", *every_save)
         self._expected = self._last_checkpoint("undisturbed")
 
     def survive(self, run, faults):
@@ -118,7 +119,14 @@ class Campaign:
 
     def _check_mirror(self, run):
         own, mirror = self._project.folder / run, Path(self._stored_status(run)["mirror"])
-        assert _hashes(mirror) == _hashes(own), "the mirror has other checkpoints than the run"
+        expected = _hashes(own)
+        # Its copy of a later step, which was damaged here, stays until the run has passed that step.
+        held = {
+            step: files
+            for step, files in _hashes(mirror).items()
+            if int(step) <= max(map(int, expected), default=0)
+        }
+        assert held == expected, "the mirror has other checkpoints than the run"
         for file in filter(Path.is_file, own.glob("outputs/**/*")):
             assert (mirror / file.relative_to(own)).read_bytes() == file.read_bytes()
 

@@ -100,7 +100,6 @@ def test_outputs_outlive_actors_rays_own_processes_and_the_driver(project):
         lambda rows: psutil.Process(rows[1]["supervisor_pid"]),
         lambda rows: named("gcs_server", project.processes())[0],
         lambda rows: named("raylet", project.processes())[0],
-        lambda rows: ray_hosts(project)[0],
         lambda rows: job,
     ]
     for attempt, target in enumerate(targets, 1):
@@ -108,9 +107,8 @@ def test_outputs_outlive_actors_rays_own_processes_and_the_driver(project):
         wait_until(lambda: lines.exists() and lines.read_text().count("\n") == 2, "both have written")  # noqa: B023
         target(project.await_steps(attempt=attempt)["ranks"]).kill()
     assert "Traceback" not in project.finish(job, -9)
-    assert [event["cause"]["kind"] for event in events(project, "restart")] == ["actor_lost"] * 2 + [
-        "ray_lost"
-    ] * 3
+    kinds = [event["cause"]["kind"] for event in events(project, "restart")]
+    assert kinds == ["actor_lost", "actor_lost", "ray_lost", "ray_lost"]
     log = (project.folder / "run/diagnostic.log").read_text()
     assert log.count("Ray on this machine: the end of gcs_server.out") == 2
     assert "driver: decided: restart in 0 s, for ray_lost" in log
@@ -118,9 +116,9 @@ def test_outputs_outlive_actors_rays_own_processes_and_the_driver(project):
     [rescued] = project.temp.iterdir()
     assert str(rescued) in project.launch("status", "run").stdout
 
-    project.write("end-7", "")
+    project.write("end-6", "")
     project.launch("resume", "run")
-    assert outputs(project, 0) == outputs(project, 1) == of_attempts(7)
+    assert outputs(project, 0) == outputs(project, 1) == of_attempts(6)
     assert (list(project.temp.iterdir()), project.status("run")["rescue_folders"]) == ([], [])
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import weakref
 
 from ranklaunch.cluster.bundle import unpack_code
 from ranklaunch.node.spool import Spool
@@ -32,6 +33,8 @@ class Rank:
         self._events, self._logs = Spool(folder / "events"), Spool(folder / "logs")
         self.supervision = Supervision(order, self._events, self._logs, watch)
         self.events = []
+        for spool in (self._events, self._logs):  # an actor's last as long as its process
+            weakref.finalize(spool, os.close, spool._file)
 
     async def until(self, kind):
         while not (found := [event for event in self.events if event["kind"] == kind]):
