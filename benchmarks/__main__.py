@@ -11,7 +11,18 @@ from pathlib import Path
 from benchmarks.rows import Row, table
 
 # Each is a module here with `measure(folder: Path, rounds: int) -> list[Row]`.
-GROUPS = ("start", "steps", "faults", "checkpoint", "transfer", "resnet", "commands", "logs", "scale")
+GROUPS = (
+    "start",
+    "steps",
+    "faults",
+    "checkpoint",
+    "transfer",
+    "resnet",
+    "commands",
+    "logs",
+    "scale",
+    "release",
+)
 
 
 def main() -> None:

@@ -40,7 +40,7 @@ def _generate(folder: Path, ranks: int, metrics: int) -> None:
     steps = range(1, _POINTS // ranks // metrics + 1)
     for rank in range(ranks):
         points = [(1e9 + step, step, {name: rng.random() for name in names}) for step in steps]
-        writer.add_metrics(1, rank, points)
+        writer.add_metrics(1, {rank: points})
         for second in range(1000 // ranks):
             writer.add_log(Source(1, rank, "stdout"), 1e9 + second, _LOG_CHUNK)
     for step in range(6):

@@ -1,115 +1,131 @@
-"""Many ranks: 64 real ones, and up to 4,096 simulated ones.
+"""Thousands of simulated ranks under the real driver, and what a real agent costs it on Ray.
 
-The real job runs once. Its ranks wait for each other, then print and report a step a second; the last line
-of rank 0 tells what the launcher's process used meanwhile, Ray's calls and the console included.
+Each simulated job (see `simulation.made_up`) runs in real time, in a new process that may open 1,024 files.
+Its agents and ranks run in a second thread, and the CPU time is that of the driver's. The memory is what the
+whole process's peak adds to that after the imports.
 
-Each simulated job (see `simulation`) has a new process that may open 1,024 files. Its time is CPU time, and
-its memory is what its peak adds to that after the imports. Both are given for one rank, so linear growth is a
-ratio of 1. The two jobs that differ in length run once.
+For Ray's cost, one driver polls few and then many real agents, each with one silent rank, all on this
+machine. The difference in its process's CPU time is divided by the difference in agents.
 """
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import functools
-import json
 import resource
 import shutil
+import threading
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import psutil
 
 from benchmarks.apart import in_fresh_process
-from benchmarks.plain_job import run_plain_job
 from benchmarks.rows import Row, alternate
-from benchmarks.simulation import Simulation
-from ranklaunch.store.run import RunFolder
+from ranklaunch.cluster.interface import Target
+from ranklaunch.cluster.ray_cluster import RayCluster
+from ranklaunch.driver.agent_client import AgentClient
+from ranklaunch.driver.polling import Listener, poll
+from ranklaunch.plan.placement import TOKEN_CPUS, Bundle
+from ranklaunch.wire.events import Point
+from simulation.made_up import CARDS, Job, Rank
 
-_REAL_RANKS, _REAL_STEPS = 64, 10
-_SIZES, _STEPS = (256, 1024, 4096), 4
-_SHORT, _LONG = 100, 400
-_SCRIPT = f"""
-import json, os, time
-import ranklaunch_worker as job
-
-def launchers_seconds():
-    with open("run/status.json") as status:
-        pid = json.load(status)["driver"]["pid"]
-    with open("/proc/%d/stat" % pid) as stat:
-        return sum(map(int, stat.read().rpartition(")")[2].split()[11:13])) / os.sysconf("SC_CLK_TCK")
-
-os.makedirs("ready/" + os.environ["RANK_ID"])
-while len(os.listdir("ready")) < {_REAL_RANKS}:
-    time.sleep(0.2)
-began, before = time.monotonic(), launchers_seconds()
-for step in range(1, {_REAL_STEPS} + 1):
-    time.sleep(1)
-    job.report(step, loss=1 / step)
-    print("step", step)
-print((launchers_seconds() - before) / (time.monotonic() - began))
-"""
+_SMALL, _LARGE = 512, 4096
+_WARM_UP, _STEPS = 5, 25
+_FEW_AGENTS, _MANY_AGENTS, _POLLING_SECONDS = 1, 33, 15
 
 
 class _Cost(NamedTuple):
-    seconds: float
-    megabytes: float
+    share: float  # of a core, while the ranks step
+    lag: float  # the longest time from a step until the run folder had it
+    kilobytes: float  # for each rank
 
 
 def measure(folder: Path, rounds: int) -> list[Row]:
-    return _real_ranks(folder / "real") + _simulated_ranks(folder, rounds)
-
-
-def _simulated_ranks(folder: Path, rounds: int) -> list[Row]:
-    costs = alternate(rounds, *(functools.partial(_cost, folder, size, _STEPS) for size in _SIZES))
-    rows = []
-    for what, unit, field in (("time", "ms", "seconds"), ("memory", "kB", "megabytes")):
-        smallest, *larger = (
-            [1000 * getattr(cost, field) / size for cost in samples]
-            for size, samples in zip(_SIZES, costs, strict=True)
-        )
-        for size, ours in zip(_SIZES[1:], larger, strict=True):
-            name = f"driver {what} for each of {size:,} simulated ranks"
-            rows.append(Row(name, unit, ours, f"of {_SIZES[0]}", smallest, at_most=1.25))
-    short, long = (_cost(folder, _SIZES[0], steps) for steps in (_SHORT, _LONG))
-    name = f"driver memory after {_LONG} steps of {_SIZES[0]} simulated ranks"
-    rate = _SIZES[0] * _LONG / long.seconds
+    small, large = alternate(rounds, *(functools.partial(_cost, folder, size) for size in (_SMALL, _LARGE)))
+    for_an_agent = in_fresh_process(_ray_cost, rounds)
+    name = f"{_LARGE:,} simulated ranks on {_LARGE // CARDS} agents, a step a second"
     return [
-        *rows,
-        Row(name, "MB", [long.megabytes], f"after {_SHORT}", [short.megabytes], at_most=1.1),
-        Row("reports stored, each five values and a line, without Ray", "a second", [rate]),
+        Row(f"the driver's CPU for {name}", "% of a core", [100 * cost.share for cost in large], at_most=100),
+        Row("the longest wait of a step for the run folder", "s", [cost.lag for cost in large]),
+        Row(
+            "memory for each of them",
+            "kB",
+            [cost.kilobytes for cost in large],
+            f"of {_SMALL}",
+            [cost.kilobytes for cost in small],
+            at_most=1.25,
+        ),
+        Row("the driver's CPU for polling one real agent through Ray", "% of a core", for_an_agent),
     ]
 
 
-def _real_ranks(folder: Path) -> list[Row]:
-    began = time.perf_counter()
-    run = RunFolder(run_plain_job(folder, ["python", "-c", _SCRIPT], _REAL_RANKS))
-    seconds = time.perf_counter() - began
-    reported = {(point["rank"], point["step"]) for point in run.metrics()}
-    if len(reported) != _REAL_RANKS * _REAL_STEPS:
-        raise RuntimeError(f"only {len(reported)} steps of {_REAL_RANKS} ranks were recorded")
-    share = float((run.logs / "attempt-1/rank-0.stdout").read_text().split()[-1])
-    return [
-        Row(f"{_REAL_RANKS} real ranks, a job of {_REAL_STEPS} s from start to exit", "s", [seconds]),
-        Row("the launcher's CPU while they make a step a second", "% of a core", [100 * share]),
-    ]
-
-
-def _cost(folder: Path, world_size: int, steps: int) -> _Cost:
+def _cost(folder: Path, world_size: int) -> _Cost:
     try:
-        return in_fresh_process(_simulate, folder / "simulated", world_size, steps)
+        return in_fresh_process(_simulate, folder / "simulated", world_size)
     finally:
         shutil.rmtree(folder / "simulated", ignore_errors=True)
 
 
-def _simulate(folder: Path, world_size: int, steps: int) -> _Cost:
+def _simulate(folder: Path, world_size: int) -> _Cost:
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-    before, began = psutil.Process().memory_info().rss, time.process_time()
-    simulation = Simulation(folder, world_size)
-    status = simulation.whole_job(steps)
-    seconds = time.process_time() - began
+    marks: list[tuple[float, float]] = []  # the time and the CPU time at each step of the last rank
+
+    async def train(rank: Rank) -> None:
+        for step in range(1, _WARM_UP + _STEPS + 1):
+            await rank.step(step)
+            if rank.number == world_size - 1 and step >= _WARM_UP:
+                marks.append((time.monotonic(), time.clock_gettime(drivers_clock)))
+
+    drivers_clock = time.pthread_getcpuclockid(threading.get_ident())
+    before = psutil.Process().memory_info().rss
+    job = Job(folder, {"resources": {"nodes": world_size // CARDS, "ranks_per_node": CARDS}}, train)
+    job.agents_loop = asyncio.new_event_loop()
+    threading.Thread(target=job.agents_loop.run_forever, daemon=True).start()
+    store = job.writer.add_metrics
+    lags: list[float] = []
+
+    def store_and_time(attempt: int, by_rank: Mapping[int, Sequence[Point]]) -> None:
+        store(attempt, by_rank)
+        lags.extend(time.time() - points[0][0] for points in by_rank.values() if points[0][1] > _WARM_UP)
+
+    with mock.patch.object(job.writer, "add_metrics", store_and_time):
+        status = asyncio.run(job.drive())
     # Not getrusage, whose peak may be that of the parent process.
     peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) << 10
-    if status["state"] != "succeeded" or simulation.logged_lines() != world_size * steps:
-        raise RuntimeError(f"the simulated job went wrong: {status['state']}, {json.dumps(status['cause'])}")
-    return _Cost(seconds, (peak - before) / 1e6)
+    stored = sum(point["name"] == "loss" for point in job.run.metrics())
+    (began, cpu_before), (ended, cpu_after) = marks[0], marks[-1]
+    if status["state"] != "succeeded" or stored != world_size * (_WARM_UP + _STEPS):
+        raise RuntimeError(f"the simulated job went wrong: {stored} steps are stored; {status['cause']}")
+    if ended - began > _STEPS + 0.5:
+        raise RuntimeError(f"the ranks could not keep their pace: {_STEPS} steps took {ended - began:.1f} s")
+    return _Cost((cpu_after - cpu_before) / (ended - began), max(lags), (peak - before) / 1e3 / world_size)
+
+
+def _ray_cost(rounds: int) -> list[float]:
+    async def share(agents: list[AgentClient]) -> float:
+        began = time.process_time()
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(poll(agents, cluster, Listener()), _POLLING_SECONDS)
+        return 100 * (time.process_time() - began) / _POLLING_SECONDS
+
+    async def samples() -> list[float]:
+        await cluster.open()
+        try:
+            [offer], agents = await cluster.offers(), list[AgentClient]()
+            reservations = []  # each ends its actors when it is dropped
+            for _ in range(_MANY_AGENTS):
+                reservations.append(await cluster.reserve([Bundle(1, {"CPU": TOKEN_CPUS}, (offer.id,))]))
+                await reservations[-1].is_placed(within=60)
+                agents += map(AgentClient, await reservations[-1].start_actors([offer]))
+            more = _MANY_AGENTS - _FEW_AGENTS
+            return [(await share(agents) - await share(agents[:_FEW_AGENTS])) / more for _ in range(rounds)]
+        finally:
+            await cluster.close()
+
+    cluster = RayCluster(Target())
+    return asyncio.run(samples())

@@ -1,6 +1,6 @@
 """A checkpoint's way from a node into the run folder, against a plain Ray transfer of the same file.
 
-Ours is all that follows a rank's save: the node's hash, the transfer from the rank's actor, the driver's
+Ours is all that follows a rank's save: the node's hash, the transfer from the node's agent, the driver's
 hash, fsync, and the manifest's commit. The baseline is an actor on the same private Ray that reads the file
 in chunks of 8 MiB, four in flight, for a driver that drops them. Since that leaves the disk out, a second
 baseline writes them and calls fsync, still without a hash. One round before the samples warms all three.
@@ -19,15 +19,17 @@ from typing import Any
 
 from benchmarks.apart import in_fresh_process
 from benchmarks.rows import Row, alternate
-from ranklaunch.cluster.connection import Cluster, Target
+from ranklaunch.cluster.interface import Target
+from ranklaunch.cluster.ray_cluster import RayCluster
 from ranklaunch.control.events import Commit
 from ranklaunch.driver.collector import Collector
-from ranklaunch.driver.links import Listener
+from ranklaunch.driver.polling import Listener
 from ranklaunch.driver.recorder import Recorder
-from ranklaunch.driver.site import Site
-from ranklaunch.node.files import describe_folder
+from ranklaunch.driver.worker_group import WorkerGroup
+from ranklaunch.files import describe_folder
 from ranklaunch.spec.loading import load_spec
 from ranklaunch.store.writer import RunWriter
+from ranklaunch.wire.events import CheckpointStaged
 
 _MEGABYTES = 200
 _CHUNK_BYTES, _IN_FLIGHT = 8 << 20, 4
@@ -61,13 +63,13 @@ def _samples(folder: Path, rounds: int) -> list[list[float]]:
     spec = load_spec(folder / "job.yaml", [])
     writer = RunWriter.create(spec.name, _SPEC, [], folder / "run")
     collector = Collector(spec, 1, Recorder(spec, writer, lambda failure: None))
-    cluster, steps = Cluster(Target()), itertools.count(1)
-    site = Site(spec, cluster, Listener())
+    cluster, steps = RayCluster(Target()), itertools.count(1)
+    group = WorkerGroup(spec, cluster, Listener())
 
     async def ours() -> float:
         began, step = time.perf_counter(), next(steps)
-        offer = {"step": step, "files": describe_folder(weights.parent)}
-        await collector.receive(site.members[0], 0, offer)
+        staged = CheckpointStaged(1, 0, step, str(weights.parent), describe_folder(weights.parent))
+        await collector.receive(group.agents[0], staged)
         await collector.commit(Commit(step))
         seconds = time.perf_counter() - began
         if isinstance(damage := writer.run.checkpoints.examine(step), str):
@@ -76,7 +78,7 @@ def _samples(folder: Path, rounds: int) -> list[list[float]]:
 
     run = asyncio.new_event_loop().run_until_complete
     try:
-        run(site.assemble())
+        run(group.assemble())
         reader = _plain_reader()
         contenders = (
             lambda: run(ours()),
@@ -86,7 +88,7 @@ def _samples(folder: Path, rounds: int) -> list[list[float]]:
         alternate(1, *contenders)
         return alternate(rounds, *contenders)
     finally:
-        run(site.release())
+        run(group.release())
         run(cluster.close())
 
 

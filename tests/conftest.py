@@ -3,6 +3,7 @@ import functools
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -24,8 +25,14 @@ def interruptible_children():
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, request):
     made = Project(tmp_path / "project")
+    if request.node.get_closest_marker("in_process"):
+        made.command = [
+            sys.executable,
+            "-c",
+            f"import sys; sys.path[0] = {str(ROOT)!r}; import simulation.launch",
+        ]
     yield made
     made.close()
 
@@ -40,7 +47,8 @@ def small_disk(tmp_path):
 
 
 def starts_ray(item):
-    return item.path.parent in RAY_FOLDERS or item.get_closest_marker("starts_ray") is not None
+    is_in_their_folders = item.path.parent in RAY_FOLDERS and not item.get_closest_marker("in_process")
+    return is_in_their_folders or item.get_closest_marker("starts_ray") is not None
 
 
 def only_computes(item):

@@ -69,6 +69,7 @@ class Project:
         self.mark = secrets.token_hex(8)
         self.env = clean_environment() | {"TEST_MARK": self.mark, "TMPDIR": str(self.temp)}
         self.prefix = []  # what puts the command on a test host
+        self.command = [str(BIN / "launch")]
         self._started = []
 
     def spec(self, *programs, ranks=2, file="job.yaml", **fields):
@@ -159,7 +160,7 @@ class Project:
         shutil.rmtree(self.temp, ignore_errors=True)
 
     def _argv(self, args):
-        return [*self.prefix, str(BIN / "launch"), *map(str, args)]
+        return [*self.prefix, *self.command, *map(str, args)]
 
 
 class RayNode:

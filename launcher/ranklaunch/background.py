@@ -34,3 +34,14 @@ async def every(jobs: Iterable[Awaitable[T]]) -> list[T]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+async def a_few_at_a_time(jobs: Iterable[Awaitable[object]], count: int = 16) -> None:
+    """For jobs that each hold a copy of some data. Give them as a generator, so that none is made early."""
+    waiting = iter(jobs)
+
+    async def work() -> None:
+        for job in waiting:
+            await job
+
+    await every(work() for _ in range(count))

@@ -11,3 +11,7 @@ class InputError(LaunchError):
     """A bad spec, file or command line."""
 
     exit_code = 2
+
+
+class DiskFull(LaunchError):
+    """On a node."""

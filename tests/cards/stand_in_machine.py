@@ -3,7 +3,7 @@
 import shlex
 import shutil
 
-from ranklaunch.node.cards import system
+from ranklaunch.agent.host.cards import system
 
 
 class Machine:

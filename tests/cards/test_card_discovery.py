@@ -4,8 +4,8 @@ import time
 import pytest
 
 from cards.stand_in_machine import SLEEP, Machine, a3_npus, npu_info, plain_npus
+from ranklaunch.agent.host.cards import ascend_cards, card_addresses, gpu_cards, system
 from ranklaunch.errors import InputError
-from ranklaunch.node.cards import ascend_cards, card_addresses, gpu_cards, system
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import pytest
 from stand_in_machine import Machine, npu_info
 
-from ranklaunch.node.cards import CardMeter
+from ranklaunch.agent.host.cards import CardMeter
 
 
 @pytest.fixture
@@ -24,13 +24,17 @@ def test_an_npus_use_is_read_in_each_layout(machine, cell, percent, mib):
     table = npu_info([(5, "Ascend910", "OK", "1  11", "NA")], column="Phy-ID")
     machine.tool("npu-smi", {"info": table.replace("0  10000/ 65536", cell)})
     meter = CardMeter("ascend", machine.env)
-    assert meter.read() == meter.read() == {11: {"card_percent": percent, "card_memory_bytes": mib << 20}}
+    assert (
+        meter.read([11])
+        == meter.read([11])
+        == {11: {"card_percent": percent, "card_memory_bytes": mib << 20}}
+    )
 
 
 def test_all_gpus_are_read_with_one_call(machine, tmp_path):
     answer = r"0, 97 %%, 512 MiB\n1, [N/A], [N/A]\n"
     machine.script("nvidia-smi", f"echo >> {tmp_path}/calls; printf '{answer}'")
-    assert CardMeter("gpu", machine.env).read() == {
+    assert CardMeter("gpu", machine.env).read([0, 1]) == {
         0: {"card_percent": 97, "card_memory_bytes": 512 << 20},
         1: {"card_percent": None, "card_memory_bytes": None},
     }
@@ -40,5 +44,5 @@ def test_all_gpus_are_read_with_one_call(machine, tmp_path):
 def test_a_tool_that_keeps_failing_is_left_alone(machine, tmp_path):
     machine.script("nvidia-smi", f"echo >> {tmp_path}/calls; exit 1")
     meter = CardMeter("gpu", machine.env)
-    assert [meter.read() for _ in range(10)] == [{}] * 10
+    assert [meter.read([0])[0]["card_percent"] for _ in range(10)] == [None] * 10
     assert (tmp_path / "calls").read_text() == "\n" * 3

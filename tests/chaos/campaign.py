@@ -30,7 +30,8 @@ INTERVAL = 8
 STEPS_PER_FAULT = 30
 STEP_LIMIT = 6
 START_LIMIT = 40
-CAUSES = {"kill actor": "actor_lost", "freeze rank": "hang"} | dict.fromkeys(ON_RAY, "ray_lost")
+CAUSES = {"kill actor": "actor_lost", "kill agent": "actor_lost", "freeze rank": "hang"}
+CAUSES |= dict.fromkeys(ON_RAY, "ray_lost")
 ENDS = {"kill driver": (-9, "lost"), "fill the disk": (1, "failed")}
 
 
@@ -152,7 +153,7 @@ class Campaign:
         named = "resumed"
         if not fault.ends_the_driver:
             [verdict] = [e for e in events if e["kind"] == "restart" and e["attempt"] == strike.attempt]
-            is_no_ranks = fault.action in ("kill scheduler", *ON_RAY)
+            is_no_ranks = fault.action in ("kill scheduler", "kill agent", *ON_RAY)
             expected = CAUSES.get(fault.action, "signal"), None if is_no_ranks else fault.rank
             assert (verdict["cause"]["kind"], verdict["cause"]["rank"]) == expected, verdict["cause"]
             named = f"named after {verdict['time'] - strike.time:.1f} s"
@@ -177,8 +178,8 @@ def _hashes(run):
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
-    parser.add_argument("--faults", type=int, default=44, help="how many in all")
-    parser.add_argument("--per-job", type=int, default=11, help="how many strike one job, one after another")
+    parser.add_argument("--faults", type=int, default=48, help="how many in all")
+    parser.add_argument("--per-job", type=int, default=12, help="how many strike one job, one after another")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     faults = seeded_faults(args.faults, args.seed)

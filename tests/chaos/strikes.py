@@ -16,7 +16,15 @@ import psutil
 
 from harness import PATIENCE, each, is_alive, named, wait_until
 
-ACTIONS = ("kill rank", "kill actor", "kill scheduler", "kill driver", "freeze rank", "terminate driver")
+ACTIONS = (
+    "kill rank",
+    "kill actor",
+    "kill agent",
+    "kill scheduler",
+    "kill driver",
+    "freeze rank",
+    "terminate driver",
+)
 MOMENTS = ("start-up", "mid-step", "mid-save", "mid-transfer")
 DAMAGES = ("truncate checkpoint", "flip a bit")
 ON_RAY = ("kill gcs_server", "kill raylet", "kill ray_host")
@@ -128,8 +136,9 @@ class LiveAttempt:
         if fault.action == "slow the store":  # a stop then has to wait for it
             self._driver.terminate()
             return None
-        actor = psutil.Process(self._status["ranks"][fault.rank]["supervisor_pid"])
-        targets = {"actor": actor, "scheduler": self._scheduler, "driver": self._driver}
+        row = self._status["ranks"][fault.rank]
+        actor, agent = psutil.Process(row["supervisor_pid"]), psutil.Process(row["agent_pid"])
+        targets = {"actor": actor, "agent": agent, "scheduler": self._scheduler, "driver": self._driver}
         number = signal.SIGTERM if fault.action.startswith("terminate") else signal.SIGKILL
         targets.get(fault.action.split()[-1], rank).send_signal(number)
         return None

@@ -12,11 +12,12 @@ from ranklaunch.control.hangs import HangWatch
 from ranklaunch.control.known_errors import Blame
 from ranklaunch.control.retention import Scores, best_step, to_prune
 from ranklaunch.spec.model import Best, Checkpoints, Timeouts
+from ranklaunch.wire.events import Ended
 
 
 def ended(code=1, raised=None, lines=(), oom=False, shell=False, rank=0):
     error = {"exception": raised.partition(":")[0], "message": raised, "traceback": "trace"} if raised else {}
-    return diagnose(rank, {"code": code, "error": error, "last_lines": lines, "oom": oom, "time": 0}, shell)
+    return diagnose(rank, Ended(1, rank, code, 0, error, lines, oom), shell)
 
 
 @pytest.mark.parametrize(

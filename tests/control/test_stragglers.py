@@ -141,7 +141,7 @@ def test_the_eta_counts_pauses_but_not_the_first_step():
         "eta_seconds": 160,
         "stepped_at": 540,
     }
-    assert pace.of_rank(0) == {"step_seconds": 1, "data_seconds": None, "compute_seconds": None}
+    assert pace.of_rank(0) == (1, None, None)
     assert (pace.of_gang(None, 2)["eta_seconds"], pace.of_gang(None, 2)["samples_per_second"]) == (None, None)
 
 

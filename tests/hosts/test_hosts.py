@@ -43,7 +43,8 @@ class Pair:
         for process in (*self.a.processes(), *self.b.processes()):
             with contextlib.suppress(psutil.Error):
                 if any(
-                    word in " ".join(process.cmdline()) for word in ("ranklaunch", "RankActor", "stepper")
+                    word in " ".join(process.cmdline())
+                    for word in ("ranklaunch", "RankActor", "AgentActor", "stepper")
                 ):
                     found.append(process)
         return found

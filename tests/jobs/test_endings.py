@@ -74,6 +74,7 @@ def test_a_killed_driver_leaves_nothing_on_a_standing_cluster(project, bystander
     assert project.status("run")["attempts"] == 2
 
 
+@pytest.mark.in_process
 def test_a_rank_that_ignores_the_stop_is_killed_at_the_limit(project):
     spec = project.spec(
         run="trap '' TERM; echo step: 1; sleep 3600", framework="none", timeouts={"stop": "1s"}
@@ -106,6 +107,7 @@ def test_ctrl_c_while_ray_starts(project):
 
 
 @pytest.mark.parametrize("what", ["terminal", "pipe"])
+@pytest.mark.in_process
 def test_the_job_outlives_what_it_prints_to(project, what):
     ours, theirs = pty.openpty() if what == "terminal" else os.pipe()
     command = "echo step: 1; while [ ! -e end ]; do sleep 0.05; done; echo the last words"

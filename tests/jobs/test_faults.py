@@ -32,6 +32,7 @@ def test_a_crash_restarts_the_gang_from_each_ranks_own_part(project):
     assert status["goodput"]["repeated_seconds"] > 0
 
 
+@pytest.mark.in_process
 def test_a_step_that_is_saved_again_keeps_every_ranks_latest_part(project):
     program = """
 import os, ranklaunch_worker as job
@@ -47,6 +48,7 @@ for version in range(4 - 2 * int(os.environ["RANK_ID"])):
     assert os.listdir(folder.parent) == ["10"]
 
 
+@pytest.mark.in_process
 def test_an_output_that_a_later_attempt_writes_anew_is_kept(project):
     command = "cd $LAUNCH_OUTPUT_DIR; echo $LAUNCH_ATTEMPT | tee anew >> grown; exit $((2 - LAUNCH_ATTEMPT))"
     project.launch(
@@ -58,6 +60,7 @@ def test_an_output_that_a_later_attempt_writes_anew_is_kept(project):
     assert collected == {"anew": "2\n", "anew.before-attempt-2": "1\n", "grown": "1\n2\n"}
 
 
+@pytest.mark.in_process
 def test_a_script_that_always_raises_stops_after_its_budget(project):
     spec = project.spec(run=["python", "-c", "1 / 0"], framework="none", retry={"max": 2, "backoff": "0.1s"})
     done = project.launch(spec, code=1)
@@ -65,6 +68,7 @@ def test_a_script_that_always_raises_stops_after_its_budget(project):
     assert "retry.max allows 2 restart(s)" in done.stderr
 
 
+@pytest.mark.in_process
 def test_bad_arguments_are_not_retried(project):
     project.launch(stepper(project, "--no-such-option", retry={"max": 5}), code=2)
     assert project.status()["attempts"] == 1
@@ -83,6 +87,7 @@ def test_a_model_checkpoint_script_goes_on_from_its_last_file(project):
     assert "WARNING" not in done.stderr
 
 
+@pytest.mark.in_process
 def test_watch_takes_only_finished_files(project):
     program = """
 import os, time
@@ -102,6 +107,7 @@ time.sleep(3); os.kill(os.getpid(), 9)
     assert sorted(os.listdir(checkpoint["path"])) == ["manifest.json", "one.bin"]
 
 
+@pytest.mark.in_process
 def test_a_script_that_starts_again_does_not_push_out_further_files(project):
     command = """
 for step in $(seq 1 $((LAUNCH_ATTEMPT == 1 ? 5 : 2))); do
@@ -115,6 +121,7 @@ done; exit $((2 - LAUNCH_ATTEMPT))"""
     assert stored_steps(project.status()) == [4, 5]
 
 
+@pytest.mark.in_process
 def test_outputs_are_collected_after_a_failure_for_which_an_idle_watch_is_not_blamed(project):
     command = (
         "echo $RANK_ID > $LAUNCH_OUTPUT_DIR/own.txt; mkdir -p plots; echo x > plots/a.png; sleep 0.3; exit 4"
@@ -127,6 +134,7 @@ def test_outputs_are_collected_after_a_failure_for_which_an_idle_watch_is_not_bl
     assert "WARNING" not in done.stderr
 
 
+@pytest.mark.in_process
 def test_the_best_checkpoint_stays_beside_the_newest(project):
     scores = json.dumps({"5": 0.2, "10": 0.9, "15": "nan", "20": 0.5, "25": "nan"})
     best = {"metric": "val/score", "mode": "max"}
@@ -138,6 +146,7 @@ def test_the_best_checkpoint_stays_beside_the_newest(project):
     assert json.loads((project.folder / "best" / "state.json").read_text()) == [10, 0]
 
 
+@pytest.mark.in_process
 def test_resume_passes_over_a_damaged_checkpoint_and_tells_of_changed_code(project):
     project.launch(stepper(project, "--steps ${params.steps}", params={"steps": 10}))
     (Path(project.status()["checkpoints"][-1]["path"]) / "state.json").write_text("[99, 0]")

@@ -40,6 +40,7 @@ def ray_hosts(project):
     ]
 
 
+@pytest.mark.in_process
 def test_a_crash_behind_tee_restarts_with_the_edited_code_and_says_all_of_it(project):
     script = "import os, time\nprint('step: 1')\nwhile not os.path.exists('go'): time.sleep(0.05)\n"
     project.write("fit.py", script + "raise TypeError('\\n\\nshapes differ\\n' + 'the ' + 'body\\n')")
@@ -72,6 +73,7 @@ def test_a_crash_behind_tee_restarts_with_the_edited_code_and_says_all_of_it(pro
     )  # of the attempt that succeeded
 
 
+@pytest.mark.in_process
 def test_the_rank_that_a_timed_out_peer_waited_for_is_named(project):
     program = """
 import os, time, ranklaunch_worker as job
@@ -89,14 +91,14 @@ raise RuntimeError("Watchdog caught collective operation timeout: WorkNCCL(SeqNu
     assert "load_batch" in (project.folder / "run/stacks/attempt-1-hang.json").read_text()
 
 
-def test_outputs_outlive_actors_rays_own_processes_and_the_driver(project):
+def test_outputs_outlive_the_agent_an_actor_rays_own_processes_and_the_driver(project):
     job = project.start(
         project.spec(run=WRITER, framework="none", retry={"max": 9, "without_progress": 9, "backoff": 0}),
         "--run-dir",
         "run",
     )
     targets = [
-        lambda rows: psutil.Process(rows[0]["supervisor_pid"]),
+        lambda rows: psutil.Process(rows[0]["agent_pid"]),
         lambda rows: psutil.Process(rows[1]["supervisor_pid"]),
         lambda rows: named("gcs_server", project.processes())[0],
         lambda rows: named("raylet", project.processes())[0],
@@ -122,6 +124,7 @@ def test_outputs_outlive_actors_rays_own_processes_and_the_driver(project):
     assert (list(project.temp.iterdir()), project.status("run")["rescue_folders"]) == ([], [])
 
 
+@pytest.mark.in_process
 def test_troubles_with_stacks_images_requests_and_the_mirror_neither_end_a_job_nor_keep_it_alive(project):
     program = "import time, ranklaunch_worker as job\nfor n in range(10**6): job.report(n, loss=1); "
     program += "job.report_image(n, 'a', [[0.5]]); time.sleep(0.1)"

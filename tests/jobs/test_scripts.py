@@ -50,12 +50,14 @@ def test_a_model_train_script_gives_the_bytes_that_it_gives_under_msrun(project,
     assert "interpreter" not in project.launch("logs", "--rank", "scheduler").stdout
 
 
+@pytest.mark.in_process
 def test_without_its_gradient_reduction_it_is_reported_as_diverged(project):
     done = project.launch(project.spec("model_train.py", run=f"{TRAIN} --no-reduction"))
     assert project.status()["replicas"] == "diverged"
     assert "WARNING: the replicas DIVERGED" in done.stderr
 
 
+@pytest.mark.in_process
 def test_ranks_that_all_believe_they_are_rank_0_are_warned_of(project):
     done = project.launch(project.spec("model_train.py", run=f"{TRAIN} --alone"))
     assert "every rank believes that it is rank 0" in done.stderr
@@ -106,6 +108,7 @@ def test_the_rank_that_fails_while_its_peers_wait_is_the_one_named(project, how,
     assert ("in misbehave" in closing) == (how == "raise")
 
 
+@pytest.mark.in_process
 def test_equal_errors_are_grouped(project):
     done = project.launch(
         project.spec(run=["python", "-c", "{}['label']"], framework="none", ranks=3), code=1
@@ -139,12 +142,14 @@ AWKWARD = {"a": "two words", "b": 'it\'s "quoted"', "c": "$HOME `id` $(id) *", "
     ],
     ids=["string", "list"],
 )
+@pytest.mark.in_process
 def test_arguments_reach_every_rank_unchanged(project, run):
     project.launch(project.spec("show_environment.py", run=run, params=AWKWARD, framework="none"))
     for rank in range(2):
         assert json.loads(project.output(rank).splitlines()[0])["argv"] == list(AWKWARD.values())
 
 
+@pytest.mark.in_process
 def test_each_rank_can_have_a_folder_of_its_own(project):
     project.write("conf/net.yaml", "depth: 50")
     original = project.write("mine", "the original")
@@ -162,6 +167,7 @@ def test_each_rank_can_have_a_folder_of_its_own(project):
     assert original.read_text() == "the original"
 
 
+@pytest.mark.in_process
 def test_a_failing_setup_shows_its_output_and_starts_nothing(project):
     spec = project.spec(run="touch started", setup="echo no such toolkit; false", retry={"max": 2})
     done = project.launch(spec, code=1)
@@ -171,6 +177,7 @@ def test_a_failing_setup_shows_its_output_and_starts_nothing(project):
     assert project.status()["attempts"] == 1
 
 
+@pytest.mark.in_process
 def test_the_users_own_sitecustomize_still_runs(project):
     project.write("site/sitecustomize.py", "print('the own one ran')")
     spec = project.spec(run="python -c pass", framework="none", ranks=1, env={"PYTHONPATH": "site"})
@@ -178,6 +185,7 @@ def test_the_users_own_sitecustomize_still_runs(project):
     assert project.output(0) == "the own one ran\n"
 
 
+@pytest.mark.in_process
 def test_secrets_reach_the_ranks_and_nothing_else(project):
     secret = "s3cr3t-value"
     command = 'echo "$API_TOKEN" | tee "$OUT"; python -c "import os; int(os.environ[\'API_TOKEN\'])"'
@@ -194,6 +202,7 @@ def test_secrets_reach_the_ranks_and_nothing_else(project):
     )
 
 
+@pytest.mark.in_process
 def test_inside_another_launchers_rank_it_refuses(project):
     done = project.launch(project.spec(run="true"), env={"RANK_ID": "3", "RANK_SIZE": "8"}, code=2)
     assert "Start launch only once" in done.stderr

@@ -4,6 +4,8 @@ import json
 import sys
 import termios
 
+import pytest
+
 from harness import PATIENCE
 from pseudo_terminal import Terminal
 
@@ -51,6 +53,7 @@ def test_an_even_run_names_none(project):
     assert status["stragglers"] == [] and "slow" not in done.stderr
 
 
+@pytest.mark.in_process
 def test_a_stuck_terminal_stalls_nothing_and_is_clean_after_a_restart(project):
     command = "python stepper.py --steps 20 --every 10 --crash-at 15"
     spec = project.spec("stepper.py", run=command, framework="none", retry={"max": 1})

@@ -1,12 +1,9 @@
 """The limits on metrics in docs/limits.md."""
 
-import psutil
-import pytest
-
-from ranklaunch.node import patterns
-from ranklaunch.node.metric_lines import LONGEST_LINE, MetricLines
-from ranklaunch.node.metric_names import LONGEST_NAME, MAX_NAMES
-from ranklaunch.node.step_counter import StepCounter
+from ranklaunch.agent.output import patterns
+from ranklaunch.agent.output.metric_lines import LONGEST_LINE, MetricLines
+from ranklaunch.agent.output.metric_names import LONGEST_NAME, MAX_NAMES
+from ranklaunch.agent.output.step_counter import StepCounter
 
 ACCURACY = r"acc=(?P<acc>\S+)"
 
@@ -17,13 +14,6 @@ def reader(*own):
 
 def values(lines, text):
     return [found for _, found in lines.read(text)]
-
-
-def searcher_of(lines):
-    before = set(psutil.Process().children())
-    assert values(lines, "acc=1\n") == [{"acc": 1}]
-    [child] = set(psutil.Process().children()) - before
-    return child
 
 
 def test_a_pattern_that_would_never_end_is_cut_short_and_then_dropped(monkeypatch):
@@ -43,24 +33,6 @@ def test_a_megabyte_of_ordinary_output_is_within_the_limit():
     lines = reader(ACCURACY, r"top1=(?P<top1>\S+)")
     assert len(values(lines, ("some words " * 9 + "acc=1\n") * 10_000)) == 10_000
     assert lines.take_notices() == []
-
-
-def test_a_killed_searcher_costs_only_the_patterns():
-    lines = reader(ACCURACY)
-    searcher_of(lines).kill()
-    assert values(lines, "acc=2\nstep: 1 loss: 3\n") == [{"loss": 3}]
-    assert "was killed" in lines.take_notices()[0]
-
-
-@pytest.mark.parametrize("is_closed", [True, False])
-def test_the_searcher_ends_with_its_reader(is_closed):
-    lines = reader(ACCURACY)
-    child = searcher_of(lines)
-    if is_closed:
-        lines.close()
-    else:
-        del lines
-    assert not child.is_running()
 
 
 def test_a_long_line_gets_a_notice_only_if_its_end_may_hold_metrics():

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ranklaunch.node.metric_lines import LONGEST_LINE, MetricLines
-from ranklaunch.node.step_counter import StepCounter
+from ranklaunch.agent.output.metric_lines import LONGEST_LINE, MetricLines
+from ranklaunch.agent.output.step_counter import StepCounter
 
 
 def points(*lines, patterns=(), counter=None):

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from ranklaunch.errors import InputError, LaunchError
-from ranklaunch.node.cards.card import bare_card
 from ranklaunch.plan import binding, cards, environment, placement, platform, ranktable
 from ranklaunch.spec.model import JobSpec
+from ranklaunch.wire.cards import bare_card
 
 ATTEMPT = environment.Attempt(1, [20000, 20001, 20002])
 

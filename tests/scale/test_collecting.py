@@ -1,4 +1,4 @@
-"""Many ranks' files on their way into the run folder, from a real supervisor without Ray in between."""
+"""Many ranks' files on their way into the run folder, from a node's real code without Ray in between."""
 
 import asyncio
 import os
@@ -6,23 +6,25 @@ import resource
 
 import pytest
 
-from ranklaunch.cluster import transfer
+from ranklaunch.agent.host.host import serve_files
 from ranklaunch.control.events import Commit
+from ranklaunch.driver import transfer
 from ranklaunch.driver.collector import Collector
 from ranklaunch.driver.outputs import Outputs
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.errors import LaunchError
-from ranklaunch.node.files import describe
-from ranklaunch.node.supervisor import Supervisor
+from ranklaunch.files import describe
 from ranklaunch.spec.loading import load_spec
 from ranklaunch.store.writer import RunWriter
+from ranklaunch.wire.events import CheckpointStaged
+from ranklaunch.wire.requests import Listing
 
 
 class Node:
     host = "node-a"
 
-    async def call(self, method, *args):
-        return await getattr(Supervisor, method)(None, *args)
+    async def ask(self, request):
+        return serve_files(request)
 
 
 def offered(path, data):
@@ -43,7 +45,7 @@ def test_more_ranks_than_descriptors_hand_in_their_outputs_at_once(tmp_path, col
     outputs = Outputs(1, None, collector._recorder, pytest.fail)
 
     async def collect():
-        await asyncio.gather(*(outputs.fetch(Node(), rank, 1, entries) for rank in range(300)))
+        await asyncio.gather(*(outputs.fetch(Node(), rank, 1, Listing(entries, [])) for rank in range(300)))
 
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
@@ -58,7 +60,7 @@ def test_a_step_that_all_ranks_save_again_is_not_committed_once_for_each(tmp_pat
     collector, run = collecting
 
     async def save(rank, data):
-        await collector.receive(Node(), rank, {"step": 5, "files": [offered(tmp_path / "file", data)]})
+        await collector.receive(Node(), CheckpointStaged(1, rank, 5, "", [offered(tmp_path / "file", data)]))
 
     async def save_twice():
         for rank in range(12):

@@ -1,18 +1,22 @@
 """How the driver's work and memory grow. Work is counted in lines of Python run, never timed."""
 
+import asyncio
 import contextlib
 import gc
 import resource
 import sys
 import tracemalloc
 
-from benchmarks.simulation import Simulation
-
 from ranklaunch.control import pace, retention
 from ranklaunch.control.retention import Scores
 from ranklaunch.control.stragglers import StragglerWatch
 from ranklaunch.spec.model import Best
 from ranklaunch.store import tensorboard
+from ranklaunch.views.logs import LogReader, Selection
+from simulation.clock import run_in_no_time
+from simulation.made_up import CARDS, Job
+
+BEST = {"best": {"metric": "loss", "mode": "min"}}
 
 
 def lines_run(work):
@@ -47,10 +51,23 @@ def memory_in_use():
         tracemalloc.stop()
 
 
+def hang_and_restart(folder, ranks):
+    """The last rank hangs after one step. Returns the job and its last status."""
+
+    async def program(rank):
+        await rank.step(rank.attempt)
+        if rank.number == ranks - 1:
+            rank.stack = ["read (train.py:1)"]
+        if rank.attempt == 1:
+            await asyncio.Future()
+
+    spec = {"resources": {"nodes": ranks // CARDS, "ranks_per_node": CARDS}, "retry": {"max": 1}}
+    job = Job(folder, spec | {"timeouts": {"step": 2}, "checkpoints": BEST}, program)
+    return job, run_in_no_time(job.drive())
+
+
 def test_no_function_works_more_than_in_step_with_the_ranks(tmp_path):
-    small, large = (
-        lines_run(lambda size=size: Simulation(tmp_path / str(size), size).whole_job(4)) for size in (64, 256)
-    )
+    small, large = (lines_run(lambda n=n: hang_and_restart(tmp_path / str(n), n)) for n in (64, 256))
     assert len(large) > 200
     assert {code: lines for code, lines in large.items() if lines > 5 * small.get(code, 0) + 100} == {}
 
@@ -59,9 +76,8 @@ def test_4096_ranks_hang_restart_and_succeed_with_256_descriptors(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
     try:
-        job = Simulation(tmp_path / "job", 4096)
-        status = job.whole_job(2)
-        assert job.logged_lines() == 2 * 4096
+        job, status = hang_and_restart(tmp_path, 4096)
+        assert sum(b.data.count(b"\n") for b in LogReader(job.run, Selection()).new_blocks(True)) == 2 * 4096
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert (status["state"], status["attempts"], status["replicas"]) == ("succeeded", 2, "identical")
@@ -75,14 +91,18 @@ def test_memory_does_not_grow_with_the_steps(tmp_path, monkeypatch):
     monkeypatch.setattr(pace, "TREND_POINTS", 4)
     monkeypatch.setattr(pace, "_MARKS", 4)
     monkeypatch.setattr(tensorboard, "RANKS_SHOWN", 1)  # their checksums are slow to trace
+    sizes = []
+
+    async def program(rank):
+        for step in range(1, 521):
+            await rank.step(step)
+            if rank.number == 0 and step in (270, 520):  # past the numbers that Python has ready made
+                sizes.append(used())
+
     with memory_in_use() as used:
-        job = Simulation(tmp_path / "job", 8)
-        job.start()
-        job.train(260)  # past the numbers that Python has ready made
-        early = used()
-        job.train(250)
-        assert used() - early < 250 * 8  # less than a pointer for each step
-    assert job.finish()["state"] == "succeeded"
+        job = Job(tmp_path, {"resources": {"ranks_per_node": 2}, "checkpoints": BEST}, program)
+        assert run_in_no_time(job.drive())["state"] == "succeeded"
+    assert sizes[1] - sizes[0] < 250 * 8  # less than a pointer for each step
 
 
 def test_scores_of_many_ranks_are_summed_up_and_stay_exact(monkeypatch):

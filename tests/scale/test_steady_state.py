@@ -1,72 +1,80 @@
 """What a job that only trains costs: answers to polls, and writes of the status."""
 
 import asyncio
-from unittest import mock
+import time
 
-from benchmarks.simulation import Simulation
+import pytest
 
-from ranklaunch.node import spool
-from ranklaunch.node.spool import Spool
+from ranklaunch.agent.output import spool
+from ranklaunch.agent.output.spool import Outbox
+from ranklaunch.wire import events as ev
+from simulation.clock import run_in_no_time
+from simulation.made_up import Job
+
+LINE = ev.Output(1, 0, "stdout", 0.0, b"line\n")
+FLOOD = ev.Output(1, 0, "stdout", 0.0, bytes(spool.BATCH_BYTES))
 
 
-def metrics(step, rank=0):
-    return {"kind": "metrics", "rank": rank, "points": [(0.0, step, {"loss": 1.0})]}
+def metrics(*steps, rank=0):
+    return ev.Metrics(1, rank, [(0.0, step, {"loss": 1.0}) for step in steps])
 
 
-def answer_after_another(folder, routine, last):
-    """The answer that follows one just given. It must wait during `routine`, and leave with `last`."""
+def answer_to(folder, *events):
+    """The first answer, and its time. The events come a tenth of a second apart."""
 
     async def run():
-        queue = Spool(folder / "spool")
-        queue.put(routine[0])
-        assert await queue.take(1e9) == routine[:1]
-        answer = asyncio.ensure_future(queue.take(1e9))
-        for record in routine[1:]:
-            queue.put(record)
-            assert not (await asyncio.wait([answer], timeout=0.01))[0]
-        queue.put(last)
-        return await answer
+        outbox = Outbox(folder)
+        for number, event in enumerate(events, 1):
+            asyncio.get_running_loop().call_later(
+                number / 10, *([outbox.put, event] if event else [outbox.drain])
+            )
+        return *await outbox.take(), round(time.monotonic(), 2)
 
-    with mock.patch.object(spool, "GATHER_SECONDS", 1e12):
-        return asyncio.run(asyncio.wait_for(run(), 60))
+    return run_in_no_time(run())
 
 
-def test_steps_gather_into_one_event_until_other_news_comes(tmp_path):
-    exit_ = {"kind": "exit", "rank": 0}
-    answer = answer_after_another(tmp_path, [metrics(1), metrics(2), metrics(3), metrics(3, rank=1)], exit_)
-    both = metrics(2) | {"points": metrics(2)["points"] + metrics(3)["points"]}
-    assert answer == [both, metrics(3, rank=1), exit_]
+def test_steps_gather_into_one_event_for_each_rank_until_other_news_comes(tmp_path):
+    joined = ev.Joined(1, 0)
+    answer = answer_to(tmp_path, metrics(2), metrics(2, rank=1), metrics(3), joined)
+    assert answer == ([metrics(2, 3), metrics(2, rank=1), joined], [], False, 0.4)
 
 
-def test_output_gathers_until_it_fills_an_answer_or_the_attempt_ends(tmp_path):
-    line, flood = (1, 0, "stdout", 0.0, b"line\n"), (1, 0, "stdout", 0.0, bytes(spool.BATCH_BYTES))
-    assert answer_after_another(tmp_path, [line] * 3, flood) == [line, line, flood]
-    assert answer_after_another(tmp_path, [line] * 3, "drained") == [line, line, "drained"]
+@pytest.mark.parametrize(
+    ("last", "output", "is_drained", "when"),
+    [(FLOOD, [LINE, FLOOD], False, 0.2), (None, [LINE], True, 0.2), (LINE, [LINE, LINE], False, 1)],
+    ids=["it fills an answer", "the attempt ends", "a second has passed"],
+)
+def test_output_gathers_until(tmp_path, last, output, is_drained, when):
+    assert answer_to(tmp_path, LINE, last) == ([], output, is_drained, when)
 
 
-def test_what_has_gathered_leaves_by_itself(tmp_path):
+def test_an_event_overtakes_a_flood_and_the_end_follows_it(tmp_path):
     async def run():
-        queue = Spool(tmp_path / "spool")
-        for step in (1, 2):
-            queue.put(metrics(step))
-            assert await queue.take(1e9) == [metrics(step)]
+        outbox = Outbox(tmp_path)
+        for event in (*[FLOOD] * 5, ev.Joined(1, 0)):
+            outbox.put(event)
+        outbox.drain()
+        return [await outbox.take() for _ in range(5)]
 
-    asyncio.run(asyncio.wait_for(run(), 60))
+    answers = [(len(events), output == [FLOOD], last) for events, output, last in run_in_no_time(run())]
+    assert answers == [(1, True, False), *[(0, True, False)] * 3, (0, True, True)]
 
 
-def test_steps_rewrite_the_status_less_often_than_a_change_of_phase(tmp_path):
-    job = Simulation(tmp_path / "job", 8)
-    job.start()
-    job.train(1)
-    recorder, now = job.recorder, 1e10
-    recorder.flush(now)
-    recorder.add_metrics(1, 0, [(now, 2, {"loss": 1.0})])
-    recorder.update(epochs=recorder.status["epochs"])
-    recorder.flush(now + 0.1)
-    assert job.run.stored_status()["step"] == 1
-    recorder.flush(now + 0.5)
-    assert job.run.stored_status()["step"] == 2
-    recorder.rank_entered(0, "saving")
-    recorder.flush(now + 0.6)
-    assert job.run.stored_status()["phase"] == "saving"
-    job.finish()
+def test_a_gang_without_news_rewrites_the_status_only_as_a_heartbeat(tmp_path):
+    async def program(rank):
+        await rank.step(1)
+        await asyncio.sleep(40)
+
+    job = Job(tmp_path, {}, program)
+    job.make_agent, make_agent, times = lambda *args: without_usage(make_agent(*args)), job.make_agent, []
+
+    def without_usage(agent):
+        job.live["host-0"].meters = lambda *_: (lambda ids: {},) * 2
+        return agent
+
+    job.writer.write_status, write = (
+        lambda *args: (times.append(time.monotonic()), write(*args)),
+        job.writer.write_status,
+    )
+    run_in_no_time(job.drive())
+    assert sum(10 < when < 31 for when in times) == 4

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from ranklaunch.agent.host.cards import read_hccn_conf
 from ranklaunch.driver.tables import read_table
 from ranklaunch.errors import InputError
-from ranklaunch.node.cards import read_hccn_conf
 from ranklaunch.plan.ranktable import Device, Server, make_table, parse, parse_table
 from ranklaunch.spec import document
 from ranklaunch.spec.limits import MAX_ARGUMENT_BYTES, MAX_DEPTH, MAX_PATTERNS

@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cards.stand_in_machine import npu_info
+from ranklaunch.agent.host.cards import gpu, npu_smi
+from ranklaunch.agent.host.cards.addresses import parse_hccn_conf, parse_tool_address
+from ranklaunch.agent.output.metric_lines import MetricLines
+from ranklaunch.agent.output.step_counter import StepCounter
 from ranklaunch.errors import InputError
-from ranklaunch.node.cards import gpu, npu_smi
-from ranklaunch.node.cards.addresses import parse_hccn_conf, parse_tool_address
-from ranklaunch.node.metric_lines import MetricLines
-from ranklaunch.node.step_counter import StepCounter
 from ranklaunch.plan.ranktable import Device, Server, make_table, parse_table
 from ranklaunch.spec.command import build_command, placeholders
 from ranklaunch.spec.document import Document

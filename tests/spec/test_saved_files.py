@@ -4,9 +4,9 @@ import codecs
 
 import pytest
 
+from ranklaunch.agent.host.cards import read_hccn_conf
 from ranklaunch.driver.tables import read_table
 from ranklaunch.errors import InputError
-from ranklaunch.node.cards import read_hccn_conf
 from ranklaunch.plan.ranktable import Device, Server, make_table
 from ranklaunch.spec.loading import load_spec
 

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from ranklaunch.api import clusters, jobs
-from ranklaunch.cluster.connection import Target
+from ranklaunch.cluster.interface import Target
 from ranklaunch.errors import InputError
 from ranklaunch.spec import secrets
 from ranklaunch.spec.loading import load_spec

@@ -1,19 +1,20 @@
 """One code on all nodes, with the node's real calls and no Ray."""
 
 import asyncio
-import tempfile
 
 import pytest
 
-from ranklaunch.driver.code import Code, ship
-from ranklaunch.node.supervisor import Supervisor
+from ranklaunch.agent.host.host import serve_files
+from ranklaunch.driver.code import Code
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store import workdir
 
 
-class Leader:
-    async def call(self, method, *args):
-        return await getattr(Supervisor, method)(None, *args)
+class Node:
+    host = "node-a"
+
+    async def ask(self, request):
+        return serve_files(request)
 
 
 def write(folder, files):
@@ -29,17 +30,15 @@ def other_node(tmp_path):
     write(here, {"src/train.py": "old", "unused.py": "", "node.yaml": "blank"})
 
     async def run(later, removed=()):
-        code, leader = Code(JobSpec(run="x", workdir=str(here))), Leader()
-        with tempfile.TemporaryFile(buffering=0) as archive:
-            await code.pack(archive, is_needed=True)
-            await ship(archive, leader, str(there))
+        code = Code(JobSpec(run="x", workdir=str(here)))
+        await code.ship({Node(): str(there)}, print)
         for folder in (here, there):
             write(folder, {"node.yaml": folder.name})
         await code.accept_setup()
         write(here, later)
         for name in removed:
             (here / name).unlink()
-        await code.level({leader: str(there)})
+        await code.level()
         return {str(path.relative_to(there)): path.read_text() for path in there.rglob("*.*")}
 
     return lambda *args: asyncio.run(run(*args))

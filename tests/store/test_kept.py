@@ -5,19 +5,21 @@ import os
 
 import pytest
 
+from ranklaunch import files
+from ranklaunch.agent.host.host import serve_files
 from ranklaunch.control.events import Commit
 from ranklaunch.driver.collector import Collector
 from ranklaunch.driver.recorder import Recorder
-from ranklaunch.node import files
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.writer import RunWriter
+from ranklaunch.wire.events import CheckpointStaged
 
 
 class Node:
     host = "node-a"
 
-    async def call(self, method, *args):
-        return files.read_at(*args)
+    async def ask(self, request):
+        return serve_files(request)
 
 
 @pytest.fixture
@@ -32,12 +34,8 @@ def save(tmp_path):
     def save(step, *names, folder="ckpt", set_aside=False):
         """Returns what is kept afterwards: each file with the step at which it was written."""
         (tmp_path / "file").write_text(str(step))
-        offer = {
-            "step": step,
-            "origin": folder,
-            "files": [files.describe(tmp_path / "file", n) for n in names],
-        }
-        loop.run_until_complete(collector.receive(Node(), 0, offer))
+        entries = [files.describe(tmp_path / "file", name) for name in names]
+        loop.run_until_complete(collector.receive(Node(), CheckpointStaged(1, 0, step, "", entries, folder)))
         loop.run_until_complete(collector.commit(Commit(step, set_aside)))
         assert len(writer.run.checkpoints.steps()) == 1 and not any(n[0] == "." for n in os.listdir(root))
         return {

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from ranklaunch.agent.host.input_cache import CacheEntry
 from ranklaunch.api import jobs
 from ranklaunch.errors import LaunchError
-from ranklaunch.node.input_cache import CacheEntry
 from ranklaunch.spec.loading import load_spec
 from ranklaunch.store import mirror, parts, workdir
 from ranklaunch.store.objects import Location

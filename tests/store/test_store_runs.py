@@ -98,7 +98,7 @@ def test_resuming_clears_what_the_last_driver_left():
 def test_metrics_come_in_the_order_of_attempts_as_strict_json():
     writer = RunWriter.create("job", "", [], None)
     for attempt, value in [(10, math.nan), (2, -math.inf), (1, 0.5)]:
-        writer.add_metrics(attempt, 0, [(0, 1, {"loss": value})])
+        writer.add_metrics(attempt, {0: [(0, 1, {"loss": value})]})
     append(writer.run.metrics_file(2), b'{"step": 1}\n{"attempt": 2, "ra')
     writer.close()
     assert [point["value"] for point in writer.run.metrics()] == [0.5, "-Infinity", "NaN"]

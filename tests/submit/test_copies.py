@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from ranklaunch.errors import InputError, LaunchError
-from ranklaunch.node.files import unpack
+from ranklaunch.files import unpack
 from ranklaunch.spec.secrets import Secrets
 from ranklaunch.store import copies, parts, workdir
 from ranklaunch.store.checkpoints import StoredFile

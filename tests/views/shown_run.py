@@ -11,7 +11,7 @@ class ShownRun(WrittenRun):
         self.writer.add_event("attempt", attempt=number, ranks=ranks, from_step=from_step)
 
     def report(self, attempt, rank, values, name="loss", when=100.0):
-        self.writer.add_metrics(attempt, rank, [(when, step, {name: v}) for step, v in values.items()])
+        self.writer.add_metrics(attempt, {rank: [(when, step, {name: v}) for step, v in values.items()]})
 
     def image(self, step, name, picture, rank=0):
         path = self.run.image_file(1, rank, step, name)

@@ -12,7 +12,7 @@ from ranklaunch.api import jobs
 from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Cause, Failure
 from ranklaunch.driver.recorder import Recorder
-from ranklaunch.driver.site import Site
+from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.errors import InputError
 from ranklaunch.store.run import RunFolder
 from ranklaunch.views import summary
@@ -113,7 +113,7 @@ def test_an_internal_fault_points_to_the_diagnostic_log_that_holds_it(run, monke
     async def assemble(*_):
         raise KeyError("a bug, near hunter2-9")
 
-    monkeypatch.setattr(Site, "assemble", assemble)
+    monkeypatch.setattr(WorkerGroup, "assemble", assemble)
     job = jobs.resumed_job(run, None, ["warm_start=false", "env.DB_PASSWORD=hunter2-9"])
     cause = job.run()["cause"]
     assert cause["kind"] == "internal" and str(run.diagnostic_log) in cause["advice"]

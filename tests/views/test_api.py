@@ -73,8 +73,8 @@ def test_bad_input_is_refused_before_a_run_is_made(call, message):
 
 def test_a_run_is_read(tmp_path):
     written = WrittenRun(tmp_path / "runs/a")
-    written.writer.add_metrics(1, 0, [(5.0, 1, {"loss": 1.0, "lr": math.inf})])
-    written.writer.add_metrics(1, 1, [(5.0, 1, {"loss": 3.0})])
+    written.writer.add_metrics(1, {0: [(5.0, 1, {"loss": 1.0, "lr": math.inf})]})
+    written.writer.add_metrics(1, {1: [(5.0, 1, {"loss": 3.0})]})
     written.log(b"\x1b[31mred\x1b[0m\nopen", rank=1)
     [run] = api.list_runs()
     assert (run.path, run.id) == (written.path, api.open_run(written.path).id)

@@ -9,7 +9,7 @@ from written_run import WrittenRun, launch
 
 def exported(tmp_path, names):
     run = WrittenRun(tmp_path / "run")
-    run.writer.add_metrics(1, 0, [(100.5, 3, dict.fromkeys(names, 1))])
+    run.writer.add_metrics(1, {0: [(100.5, 3, dict.fromkeys(names, 1))]})
     raw = launch("metrics", run.path, "--csv").raw
     return raw, [row["name"] for row in csv.DictReader(io.StringIO(raw.decode("utf-8-sig")))]
 

@@ -25,7 +25,7 @@ def run(tmp_path, monkeypatch):
 
 
 def report(run, attempt, rank, losses):
-    run.writer.add_metrics(attempt, rank, [(100.5, step, {"loss": loss}) for step, loss in losses.items()])
+    run.writer.add_metrics(attempt, {rank: [(100.5, step, {"loss": loss}) for step, loss in losses.items()]})
 
 
 def test_attempts_make_one_curve_while_every_point_is_kept(run):
@@ -39,7 +39,7 @@ def test_attempts_make_one_curve_while_every_point_is_kept(run):
 
 def test_metrics_as_json_and_csv(run):
     assert (launch("metrics").out, launch("metrics", "--json").out) == ("no metrics have been reported\n", "")
-    run.writer.add_metrics(1, 0, [(100.5, 3, {"a,b": math.inf, "\x1b[0m=1+1": -0.5})])
+    run.writer.add_metrics(1, {0: [(100.5, 3, {"a,b": math.inf, "\x1b[0m=1+1": -0.5})]})
     first = json.loads(launch("metrics", "--json").out.splitlines()[0])
     assert first == {"attempt": 1, "rank": 0, "step": 3, "time": 100.5, "name": "a,b", "value": "Infinity"}
     assert launch("metrics", "--csv").out.splitlines() == [

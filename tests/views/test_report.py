@@ -14,6 +14,7 @@ from PIL import Image
 from shown_run import Page, ShownRun
 from written_run import launch
 
+from ranklaunch.curves import Curve
 from ranklaunch.store.run import BLANK_CAUSE
 from ranklaunch.submit.copied import CopiedRun
 from ranklaunch.views.report import report_html
@@ -79,7 +80,11 @@ def test_thinning_hides_no_spike():
     values = {step: {0: 1.0, 1: 1.0} for step in range(20_000)}
     values |= {4321: {0: 90, 1: 90}, 4322: {0: -70, 1: -70}, 9999: {0: 501, 1: -499}}
     values[15_001] = {0: math.nan, 1: 1}
-    curve = thinned(values, 100)
+    whole = Curve()
+    for step, by_rank in values.items():
+        for rank, value in by_rank.items():
+            whole.add(step, rank, value)
+    curve = thinned(whole, 100)
     mean = dict(zip(curve.steps, curve.mean, strict=True))
     assert len(mean) <= 102 and [mean[step] for step in (0, 4321, 4322, 19_999)] == [1, 90, -70, 1]
     assert (min(curve.low), max(curve.high), curve.non_finite) == (-499, 501, [(15_001, "NaN")])
@@ -224,7 +229,7 @@ def test_a_run_with_too_much_of_everything_stays_under_5_mb(run):
     rng = random.Random(0)
     for rank in range(2):
         points = [(1, step, {f"m{n}": -rng.random() / 1e9 for n in range(210)}) for step in range(130)]
-        run.writer.add_metrics(1, rank, points)
+        run.writer.add_metrics(1, {rank: points})
     for rank in range(150):
         run.log((b"<\xff>" * 30 + b"\n") * 200, rank)
     for step in range(130):

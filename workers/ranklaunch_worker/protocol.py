@@ -16,6 +16,7 @@ from typing import Any
 
 VERSION = 1
 SCHEDULER = -1  # its place among the ranks
+TRAINER = "ranklaunch_worker.train"  # the module that runs a recipe
 
 CHANNEL_VARIABLE = "LAUNCH_CHANNEL"
 KEEPS_CHECKPOINTS_VARIABLE = "LAUNCH_KEEPS_CHECKPOINTS"

@@ -8,11 +8,11 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from ranklaunch import files
 from ranklaunch.api import jobs
 from ranklaunch.api.targets import named_target
-from ranklaunch.cluster.connection import Target
+from ranklaunch.cluster.interface import Target
 from ranklaunch.errors import InputError, LaunchError
-from ranklaunch.node import files
 from ranklaunch.spec import secrets
 from ranklaunch.spec.loading import load_spec, spec_as_yaml
 from ranklaunch.spec.model import JobSpec

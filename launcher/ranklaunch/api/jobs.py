@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from ranklaunch.cluster.connection import Target
+from ranklaunch.cluster.interface import Target
 from ranklaunch.driver import tables
 from ranklaunch.driver.detached import start_detached
 from ranklaunch.driver.loop import drive

@@ -19,7 +19,7 @@ from ranklaunch.views.terminal import harmless
 def command(spec_file: Path | None, overrides: list[str], **where: Any) -> None:
     """Check each node, and run a small all-reduce."""
     from ranklaunch.api.targets import named_target
-    from ranklaunch.cluster.connection import Target
+    from ranklaunch.cluster.interface import Target
     from ranklaunch.driver.doctor import examine
     from ranklaunch.spec.loading import load_spec
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ranklaunch.api import jobs
 from ranklaunch.cli.run import show_and_run
-from ranklaunch.cluster.connection import Target
+from ranklaunch.cluster.interface import Target
 from ranklaunch.errors import LaunchError
 from ranklaunch.store.run import STALE_HEARTBEAT_SECONDS, RunFolder
 from ranklaunch.submit import slurm

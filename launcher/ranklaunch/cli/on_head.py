@@ -71,7 +71,7 @@ def _drive(action: str, question: dict[str, Any], package: Path) -> None:
     _check_dependencies()
     from ranklaunch.api import clusters, jobs
     from ranklaunch.cli.run import start
-    from ranklaunch.cluster.connection import Target
+    from ranklaunch.cluster.interface import Target
 
     target = Target(os.environ["RAY_ADDRESS"], nodes_may_come=action == "run-when-nodes-come")
     _keep_the_package_to_ourselves(package)

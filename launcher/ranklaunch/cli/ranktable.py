@@ -11,8 +11,8 @@ from pathlib import Path
 
 import click
 
+from ranklaunch.agent.host.cards import Card, ascend_cards, card_addresses, read_hccn_conf
 from ranklaunch.errors import InputError
-from ranklaunch.node.cards import Card, ascend_cards, card_addresses, read_hccn_conf
 from ranklaunch.plan import ranktable
 from ranklaunch.plan.ranktable import Device, RankTable, Server
 from ranklaunch.text import read_text

@@ -29,7 +29,7 @@ def command(
     """Run the job that a spec file describes."""
     from ranklaunch.api import jobs
     from ranklaunch.api.targets import named_target
-    from ranklaunch.cluster.connection import Target
+    from ranklaunch.cluster.interface import Target
     from ranklaunch.driver.preview import preview
     from ranklaunch.spec.loading import load_spec
     from ranklaunch.views.plan import plan_text

@@ -1,1 +1,1 @@
-"""Everything that touches Ray."""
+"""Everything that touches Ray. Start reading at `interface`."""

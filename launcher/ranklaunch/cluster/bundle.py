@@ -10,15 +10,27 @@ from pathlib import Path
 import ranklaunch
 import ranklaunch_worker
 
+_FOR_NODES = (
+    "__init__",
+    "background",
+    "errors",
+    "files",
+    "text",
+    "agent/**/*",
+    "wire/*",
+    "cluster/ray_host",
+    "cluster/__init__",
+)
+
 
 @functools.cache
 def code_archive() -> bytes:
     """`code/` is for actors. `lib/` goes on the ranks' path, and holds the worker package alone."""
     launcher, worker = Path(ranklaunch.__file__).parent, Path(ranklaunch_worker.__file__).parent
-    for_nodes = [launcher / name for name in ("__init__.py", "errors.py", "text.py")]
+    for_nodes = (file for pattern in _FOR_NODES for file in launcher.glob(f"{pattern}.py"))
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for file in [*for_nodes, *(launcher / "node").rglob("*.py")]:
+        for file in for_nodes:
             archive.write(file, f"code/ranklaunch/{file.relative_to(launcher)}")
         archive.write(launcher / "cluster" / "ray_node.py", "code/ray_node.py")
         for file in worker.rglob("*.py"):

@@ -1,4 +1,4 @@
-"""The driver's end of `node.ray_host`: one host of a private Ray, here or behind ssh or srun."""
+"""The driver's end of `ray_host`: one host of a private Ray, here or behind ssh or srun."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ranklaunch.cluster.bundle import code_archive
+from ranklaunch.cluster.interface import RayLost
 from ranklaunch.errors import LaunchError
 
 _ANSWER_SECONDS = 30
@@ -25,7 +26,7 @@ _BOOTSTRAP = (
     "archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.stdin.buffer.readline())));"
     "folder = tempfile.mkdtemp(prefix='ranklaunch-'); archive.extractall(folder);"
     "sys.path[0] = folder + '/code';"
-    "from ranklaunch.node import ray_host; ray_host.main(folder)"
+    "from ranklaunch.cluster import ray_host; ray_host.main(folder)"
 )
 _HAS_RAY = "import importlib.util, sys; sys.exit(importlib.util.find_spec('ray') is None)"
 # Arguments: the two programs above, then the interpreters to try.
@@ -48,14 +49,6 @@ def ssh_command(host: str, pythons: Sequence[str]) -> list[str]:
     remote = shlex.join(_on_the_host(pythons))
     options = [word for option in _SSH_OPTIONS for word in ("-o", option)]
     return [*shlex.split(os.environ.get("LAUNCH_SSH") or "ssh"), "-T", *options, "--", host, remote]
-
-
-class RayLost(LaunchError):
-    """One of Ray's own processes has died. The machines are well, so a new Ray may follow."""
-
-    def __init__(self, message: str, may_restart: bool = True) -> None:
-        super().__init__(message)
-        self.may_restart = may_restart
 
 
 class Host:

@@ -15,7 +15,8 @@ from typing import Any
 
 import psutil
 
-from ranklaunch.cluster.hosts import Host, RayLost, srun_command, ssh_command
+from ranklaunch.cluster.hosts import Host, srun_command, ssh_command
+from ranklaunch.cluster.interface import RayLost
 from ranklaunch.errors import LaunchError
 
 HOST_LEASE_SECONDS = 15
@@ -57,6 +58,9 @@ class PrivateRay:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "",  # else a dashboard tells Ray's server that it sends none
             "RAY_worker_niceness": "0",  # by default 15, which the ranks would inherit
+            # A raylet that is quicker than its own object store would sleep a second before it tries again.
+            "RAY_raylet_client_connect_timeout_milliseconds": "20",
+            "RAY_raylet_client_num_connect_attempts": "500",
             # These would go to a dashboard that we do not start.
             "RAY_enable_metrics_collection": "0",
             "RAY_task_events_report_interval_ms": "0",

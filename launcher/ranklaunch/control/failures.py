@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import re
 import signal
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ranklaunch.control.known_errors import MEMORY_ADVICE, Blame, recognise
+from ranklaunch.wire.events import Ended
 
 USAGE_CODES = (2, 126, 127)  # bad arguments, not executable, not found
 _HOPELESS_EXCEPTIONS = ("UsageError", "SyntaxError", "IndentationError", "TabError")
 _SECTION_TITLE = re.compile(r"- [\w +]+:( \(For framework developers\))?")  # of MindSpore's errors
 _LONGEST_HEADLINE = 500
-_SIGNAL_ADVICE = {
+_SIGNAL_ADVICE: dict[int, str] = {
     signal.SIGKILL: "The kernel counted no out-of-memory kill, so another process or a person sent it.",
     signal.SIGSEGV: "Native code crashed. Set PYTHONFAULTHANDLER: 1 in env to see where.",
     signal.SIGBUS: "Shared memory may be full. Enlarge /dev/shm, or use fewer data workers.",
@@ -44,13 +44,13 @@ class Cause:
     verdict: str = ""  # why no further attempt follows
 
 
-def diagnose(rank: int | None, report: Mapping[str, Any], through_shell: bool) -> Failure:
+def diagnose(rank: int | None, report: Ended, through_shell: bool) -> Failure:
     """A supervisor's report of a process that ended badly. A rank of None is the scheduler."""
-    code, error = report["code"], report["error"]
+    code, error = report.code, report.error
     if through_shell and not error and 128 < code < 128 + signal.SIGRTMIN:
         code = 128 - code  # how a shell tells of a signal
     # Start-up retries print connection warnings even in ranks that are well.
-    printed = [line for line in report["last_lines"] if not line.startswith("[WARNING]")]
+    printed = [line for line in report.last_lines if not line.startswith("[WARNING]")]
     evidence, advice = "\n".join(printed[-15:]), ""
     if code < 0 or error.get("vanished"):
         kind = "signal"
@@ -58,7 +58,7 @@ def diagnose(rank: int | None, report: Mapping[str, Any], through_shell: bool) -
         advice = _SIGNAL_ADVICE.get(-code, "")
         if -code != signal.SIGABRT:
             evidence = ""  # it had no say in the matter
-        if (-code == signal.SIGKILL or code > 0) and report["oom"]:
+        if (-code == signal.SIGKILL or code > 0) and report.oom:
             kind, message, advice = "oom", "killed by the kernel: out of memory", MEMORY_ADVICE
     elif error.get("traceback"):
         kind, message, evidence = "exception", headline(error["message"]), error["message"]
@@ -70,14 +70,14 @@ def diagnose(rank: int | None, report: Mapping[str, Any], through_shell: bool) -
     return Failure(
         kind=known.kind if known and known.kind else kind,
         message=message if rank is not None else f"MindSpore's scheduler: {message}",
-        time=report["time"],
+        time=report.time,
         rank=rank,
         exit_code=1 if rank is None else code if code > 0 else 128 - code,
         blame=known.blame if known else Blame.CAUSE,
         retry=known.retry if known else error.get("exception") not in _HOPELESS_EXCEPTIONS,
         advice=known.advice if known else advice,
         traceback=error.get("traceback", ""),
-        last_lines=tuple(report["last_lines"]),
+        last_lines=tuple(report.last_lines),
         is_time_out=bool(known and known.is_time_out),
     )
 

@@ -8,21 +8,21 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from ranklaunch.spec.model import Timeouts
+from ranklaunch.wire.events import Phase
 
 AUTO_START_SECONDS = 900.0
 AUTO_STEP_FLOOR = 300.0
 AUTO_STEP_FACTOR = 10
 EXIT_SECONDS = 60.0
 _INTERVALS_TO_LEARN_FROM = 3
-_PAUSES_TRAINING = ("validating", "saving")
-_FINISHED = ("waiting", "exiting", "done")
-_CONTINUING = "continuing"  # one program of the rank's command has ended, and the next has shown no step
+_PAUSES_TRAINING = (Phase.VALIDATING, Phase.SAVING)
+_FINISHED = (Phase.WAITING, Phase.EXITING, Phase.DONE)
 
 
 @dataclass
 class _Rank:
     sign: float  # when it last showed a step or a phase
-    phase: str = "starting"
+    phase: Phase = Phase.STARTING
     step: int | None = None
     stepped_at: float = 0.0
     intervals: int = 0
@@ -49,9 +49,9 @@ class HangWatch:
         if step != state.step:
             state.step, state.stepped_at = step, now
         if state.phase not in _FINISHED:  # printed steps arrive a little late
-            state.phase, state.sign = "training", now
+            state.phase, state.sign = Phase.TRAINING, now
 
-    def entered(self, rank: int, phase: str, now: float) -> None:
+    def entered(self, rank: int, phase: Phase, now: float) -> None:
         state = self._ranks[rank]
         state.phase, state.sign = phase, now
         if phase in _PAUSES_TRAINING:
@@ -69,7 +69,7 @@ class HangWatch:
         for state in self._ranks.values():
             if state.phase in _FINISHED:
                 continue
-            if state.phase == _CONTINUING and self._timeouts.step == "auto":
+            if state.phase == Phase.CONTINUING and self._timeouts.step == "auto":
                 if now - max(state.sign, self._last_output) > AUTO_START_SECONDS:
                     return f"no step and no output for {_seconds(AUTO_START_SECONDS)} (timeouts.step)"
             elif reporting:
@@ -77,13 +77,15 @@ class HangWatch:
                 if now - (max(since, vouched_until) if state.step is None else since) > limit:
                     return f"no step for {_seconds(limit)} (timeouts.step)"
             elif now - self._start_counts_from(state) > self._start_limit(state):
-                what = "the ranks did not all connect" if state.phase == "connecting" else "no first step"
+                what = "the ranks did not all connect" if state.phase == Phase.CONNECTING else "no first step"
                 return f"{what} within {_seconds(self._start_limit(state))} (timeouts.start)"
         return None
 
     def slow_to_exit(self, now: float) -> list[int]:
         return [
-            rank for rank, s in self._ranks.items() if s.phase == "exiting" and now - s.sign > EXIT_SECONDS
+            rank
+            for rank, s in self._ranks.items()
+            if s.phase == Phase.EXITING and now - s.sign > EXIT_SECONDS
         ]
 
     def odd_one_out(
@@ -93,7 +95,9 @@ class HangWatch:
 
         Those that `gave_up` waiting are not it.
         """
-        live = {r: state for r, state in self._ranks.items() if state.phase != "done" and r not in gave_up}
+        live = {
+            r: state for r, state in self._ranks.items() if state.phase != Phase.DONE and r not in gave_up
+        }
         steps = {rank: state.step for rank, state in live.items() if state.step is not None}
         stacks = {rank: tuple(frames[rank]) for rank in live if frames.get(rank)}
         shared_by = Counter(stacks.values())
@@ -103,7 +107,7 @@ class HangWatch:
         outside = [rank for rank, stack in stacks.items() if not _may_wait_for_peers(stack)]
         clues = (
             ([rank for rank in suspended if rank in live], "its process is suspended"),
-            ([rank for rank in live if live[rank].phase == "waiting"] if outside == [] and stacks else [],
+            ([rank for rank in live if live[rank].phase == Phase.WAITING] if outside == [] and stacks else [],
              "it has finished, while the others expect more of it"),
             (outside if len(outside) < len(stacks) else [], "the others wait for it in a collective"),
             ([rank for rank in steps if steps[rank] < furthest], "it is behind the others"),
@@ -133,14 +137,14 @@ class HangWatch:
         return max(floor, AUTO_STEP_FACTOR * longest)
 
     def _start_counts_from(self, state: _Rank) -> float:
-        if self._timeouts.start == "auto" and state.phase == "connecting":
+        if self._timeouts.start == "auto" and state.phase == Phase.CONNECTING:
             return max(state.sign, self._last_pause_sign)  # a script may prepare for long before init()
         return max(self._started, self._last_pause_sign)
 
     def _start_limit(self, state: _Rank) -> float:
         if self._timeouts.start != "auto":
             return self._timeouts.start
-        return AUTO_START_SECONDS if self._expects_steps or state.phase == "connecting" else math.inf
+        return AUTO_START_SECONDS if self._expects_steps or state.phase == Phase.CONNECTING else math.inf
 
 
 def _seconds(limit: float) -> str:

@@ -15,6 +15,7 @@ from ranklaunch.control.replicas import ReplicaCheck
 from ranklaunch.control.retry import RetryBudget
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.text import rank_ranges
+from ranklaunch.wire.events import Phase
 
 GRACE_SECONDS = 1.0  # for the other ranks to fail by themselves, and say why
 STACKS_SECONDS = 8.0
@@ -35,7 +36,9 @@ class State(Enum):
 
 
 @dataclass
-class _Attempt:
+class _Progress:
+    """What is known of one attempt."""
+
     number: int
     world_size: int = 0
     from_step: int | None = None
@@ -82,9 +85,9 @@ class Machine:
         self.committed_step: int | None = None
         self._spec = spec
         self._budget = RetryBudget(spec.retry)
-        self._attempt = _Attempt(attempts_before)
+        self._attempt = _Progress(attempts_before)
         self._furthest_step = furthest_step
-        self._deadline = -math.inf  # the first tick starts the first attempt
+        self.deadline = -math.inf  # the first tick starts the first attempt
         self._stop_code: int | None = None
 
     @property
@@ -120,10 +123,10 @@ class Machine:
                     f"rank {rank_ranges(slow)} finished but did not exit in {EXIT_SECONDS:g} s", True
                 )
                 yield from self._end_attempt()
-        elif now < self._deadline:
+        elif now < self.deadline:
             return
         elif self.state is State.WAITING:
-            self._attempt = _Attempt(attempt.number + 1)
+            self._attempt = _Progress(attempt.number + 1)
             self._enter(State.STARTING)
             yield ev.StartAttempt(self.attempt)
         elif self.state is State.INSPECTING:
@@ -196,13 +199,13 @@ class Machine:
             yield ev.ReleaseBarrier((rank,))  # its peers will not come a second time
         elif isinstance(event, ev.AtBarrier) and is_at_work:
             attempt.at_barrier[rank] = event.is_main
-            hangs.entered(rank, "waiting", now)
+            hangs.entered(rank, Phase.WAITING, now)
             yield from self._let_ranks_leave(hangs, now)
         elif isinstance(event, ev.Exited) and rank not in attempt.exited:
             attempt.exited.add(rank)
             attempt.left.add(rank)
             attempt.at_barrier.pop(rank, None)
-            hangs.entered(rank, "done", now)
+            hangs.entered(rank, Phase.DONE, now)
             if event.failure:
                 yield from self._fail(event.failure, now)
             else:
@@ -256,7 +259,7 @@ class Machine:
             yield from self._end_attempt()
         elif attempt.at_barrier and len(attempt.at_barrier) + len(attempt.left) == attempt.world_size:
             for rank, is_main in attempt.at_barrier.items():
-                hangs.entered(rank, "exiting" if is_main else "done", now)
+                hangs.entered(rank, Phase.EXITING if is_main else Phase.DONE, now)
             attempt.left.update(rank for rank, is_main in attempt.at_barrier.items() if is_main)
             attempt.released = True
             yield ev.ReleaseBarrier(tuple(attempt.at_barrier))
@@ -278,7 +281,7 @@ class Machine:
         ):
             self._enter(State.FAILING, until=now + GRACE_SECONDS)
         elif self.state is State.STOPPING:
-            self._deadline = min(self._deadline, now + GRACE_SECONDS)
+            self.deadline = min(self.deadline, now + GRACE_SECONDS)
 
     def _inspect(self, overdue: str, now: float) -> Actions:
         self._attempt.overdue = overdue
@@ -378,4 +381,4 @@ class Machine:
         yield finish
 
     def _enter(self, state: State, until: float = math.inf) -> None:
-        self.state, self._deadline = state, until
+        self.state, self.deadline = state, until

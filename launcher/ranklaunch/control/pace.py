@@ -43,12 +43,10 @@ class Pace:
             if not self._marks or when - self._marks[-1][1] >= _MARK_SECONDS:
                 self._marks.append(self._newest)
 
-    def of_rank(self, rank: int) -> dict[str, float | None]:
-        return {
-            "step_seconds": self._typical(rank, STEP) or self._typical(rank, _INTERVAL),
-            "data_seconds": self._typical(rank, DATA),
-            "compute_seconds": self._typical(rank, COMPUTE),
-        }
+    def of_rank(self, rank: int) -> tuple[float | None, float | None, float | None]:
+        """Its seconds for a step, for data and for computing."""
+        step = self._typical(rank, STEP) or self._typical(rank, _INTERVAL)
+        return step, self._typical(rank, DATA), self._typical(rank, COMPUTE)
 
     def of_gang(self, total_steps: int | None, world_size: int) -> dict[str, float | None]:
         """Empty until the steps span a second."""

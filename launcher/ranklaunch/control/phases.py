@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-_STAGES = ("starting", "connecting", "preparing", "training", "ending")
-_PAUSES = ("validating", "saving")
+from ranklaunch.wire.events import Phase
+
+_STAGES = (Phase.STARTING, Phase.CONNECTING, Phase.PREPARING, Phase.TRAINING, Phase.ENDING)
+_PAUSES = (Phase.VALIDATING, Phase.SAVING)
 
 
 class GangPhase:
@@ -15,14 +17,14 @@ class GangPhase:
 
     def __init__(self) -> None:
         self._stage = _STAGES[0]
-        self._pause: str | None = None
+        self._pause: Phase | None = None
         self._step = -1  # rank 0's
 
     @property
-    def name(self) -> str:
-        return self._pause if self._pause and self._stage != "ending" else self._stage
+    def name(self) -> Phase:
+        return self._pause if self._pause and self._stage != Phase.ENDING else self._stage
 
-    def entered(self, rank: int, phase: str) -> None:
+    def entered(self, rank: int, phase: Phase) -> None:
         if rank == 0:
             self._pause = phase if phase in _PAUSES else None
         if phase in _STAGES:
@@ -30,12 +32,12 @@ class GangPhase:
 
     def stepped(self, rank: int, step: int) -> None:
         """Metrics of the same step may be a validation's own, so only a new step ends a pause."""
-        self._reach("training")
+        self._reach(Phase.TRAINING)
         if rank == 0 and step != self._step:
             self._step, self._pause = step, None
 
     def end(self) -> None:
-        self._reach("ending")
+        self._reach(Phase.ENDING)
 
-    def _reach(self, stage: str) -> None:
+    def _reach(self, stage: Phase) -> None:
         self._stage = max(self._stage, stage, key=_STAGES.index)

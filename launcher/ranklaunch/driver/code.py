@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import BinaryIO
 
-from ranklaunch.background import every
-from ranklaunch.cluster import transfer
-from ranklaunch.cluster.member import Member
+from ranklaunch.background import a_few_at_a_time, every
+from ranklaunch.driver import transfer
+from ranklaunch.driver.agent_client import AgentClient
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store import workdir
+from ranklaunch.wire import requests as rq
 
 
 class Code:
@@ -20,36 +20,40 @@ class Code:
         self._spec, self._folder = spec, Path(spec.workdir)
         self.hashes: dict[str, str] = {}  # of the code that every node has
         self.written_by_setup: set[str] = set()
+        self._copies: Mapping[AgentClient, str] = {}  # the other nodes' workdirs
 
-    async def pack(self, archive: BinaryIO, is_needed: bool) -> None:
-        self.hashes = await self._look()
-        if is_needed:
-            await asyncio.to_thread(workdir.pack, self._folder, archive)
+    async def ship(self, copies: Mapping[AgentClient, str], tell: Callable[[str], None]) -> None:
+        self._copies, self.hashes = copies, await self._look()
+        await self._send(lambda path: True, tell)
 
     async def accept_setup(self) -> None:
         """What it wrote is each node's own, such as a configuration with the node's address."""
         before, self.hashes = self.hashes, await self._look()
         self.written_by_setup = {name for name, _ in before.items() ^ self.hashes.items()}
 
-    async def level(self, copies: Mapping[Member, str]) -> None:
+    async def level(self) -> None:
         """Bring what has changed here to the other nodes' copies of the workdir."""
         now = await self._look()
         if not (changed := workdir.changed_code(self.hashes, now)):
             return
-        if copies:
-            with tempfile.TemporaryFile(buffering=0) as archive:
-                paths = {self._folder / name for name in changed}
-                await asyncio.to_thread(workdir.pack, self._folder, archive, is_wanted=paths.__contains__)
-                await every(ship(archive, leader, copy) for leader, copy in copies.items())
-        for name in (name for name in changed if not (self._folder / name).exists()):
-            await every(leader.call("remove_file", f"{copy}/{name}") for leader, copy in copies.items())
+        await self._send({self._folder / name for name in changed}.__contains__, lambda text: None)
+        gone = [name for name in changed if not (self._folder / name).exists()]
+        await every(
+            agent.ask(rq.Remove([f"{copy}/{name}" for name in gone])) for agent, copy in self._copies.items()
+        )
         self.hashes = now
         self.written_by_setup -= set(changed)
 
     async def _look(self) -> dict[str, str]:
         return await asyncio.to_thread(workdir.code_of, self._spec, self.hashes)
 
+    async def _send(self, is_wanted: Callable[[Path], bool], tell: Callable[[str], None]) -> None:
+        async def send(agent: AgentClient, folder: str) -> None:
+            await transfer.send(agent, archive, f"{folder}.tar")
+            await agent.ask(rq.Unpack(f"{folder}.tar", folder))
 
-async def ship(archive: BinaryIO, leader: Member, folder: str) -> None:
-    await transfer.send(leader, archive, f"{folder}.tar")
-    await leader.call("unpack", f"{folder}.tar", folder)
+        if self._copies:
+            with tempfile.TemporaryFile(buffering=0) as archive:
+                await asyncio.to_thread(workdir.pack, self._folder, archive, is_wanted=is_wanted)
+                tell(f"shipping the workdir ({archive.tell() / (1 << 20):.1f} MiB)")
+                await a_few_at_a_time(send(*copy) for copy in self._copies.items())

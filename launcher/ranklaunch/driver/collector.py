@@ -16,26 +16,28 @@ from pathlib import Path
 from typing import Any
 
 from ranklaunch.background import every
-from ranklaunch.cluster import transfer
-from ranklaunch.cluster.member import Member
 from ranklaunch.control import events as ev
 from ranklaunch.control.retention import to_prune
+from ranklaunch.driver import transfer
+from ranklaunch.driver.agent_client import AgentClient
 from ranklaunch.driver.recorder import Recorder
-from ranklaunch.driver.site import Site
+from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.errors import InputError
-from ranklaunch.node.files import FileEntry
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store import kept
 from ranklaunch.store.checkpoints import KEPT, SET_ASIDE, Checkpoint, StoredFile
 from ranklaunch.store.durable import link_or_copy
 from ranklaunch.store.paths import inside
 from ranklaunch.text import some_of
+from ranklaunch.wire import requests as rq
+from ranklaunch.wire.events import CheckpointStaged, ImageStaged
+from ranklaunch.wire.messages import AgentPeer
 
 _TRANSFERS_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
-class _Part:
+class _Shard:
     """One rank's files, whole on the driver's disk."""
 
     folder: Path
@@ -45,8 +47,8 @@ class _Part:
 @dataclass(frozen=True)
 class _Commit:
     order: ev.Commit
-    parts: dict[int, _Part]  # by rank
-    superseded: list[_Part]
+    shards: dict[int, _Shard]  # by rank
+    superseded: list[_Shard]
 
 
 class Collector:
@@ -55,10 +57,10 @@ class Collector:
     def __init__(self, spec: JobSpec, attempt: int, recorder: Recorder) -> None:
         self._spec, self._attempt, self._recorder = spec, attempt, recorder
         self._store = recorder.writer.run.checkpoints
-        self._has_parts = spec.checkpoints.ranks == "all"
-        self._parts: defaultdict[int, dict[int, _Part]] = defaultdict(dict)  # by step and rank
+        self._is_sharded = spec.checkpoints.ranks == "all"
+        self._shards: defaultdict[int, dict[int, _Shard]] = defaultdict(dict)  # by step and rank
         self._last_step: int | None = None
-        self._superseded: list[_Part] = []
+        self._superseded: list[_Shard] = []
         self._numbers = itertools.count()
         self._transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
         self._waiting: _Commit | None = None  # the newest, until it begins
@@ -70,31 +72,32 @@ class Collector:
         """A rank's checkpoints arrive in the order in which it saved them."""
         return self._in_turn[rank]
 
-    async def receive(self, member: Member, rank: int, offer: dict[str, Any]) -> None:
-        part = _Part(self._new_folder(offer["step"]), [])
-        part_of = rank if self._has_parts else None
+    async def receive(self, agent: AgentPeer, staged: CheckpointStaged) -> None:
+        rank = staged.rank
+        shard = _Shard(self._new_folder(staged.step), [])
+        shard_of = rank if self._is_sharded else None
         async with self._transfers:
-            for entry in offer["files"]:
-                name = self._store.stored_name(entry["name"], part_of)
-                origin = offer.get("origin") and kept.origin_of(offer["origin"], entry["name"], part_of)
-                await transfer.fetch(member, entry, part.folder / inside(name))
-                part.files.append(StoredFile(name, entry["size"], entry["sha256"], origin))
-        if earlier := self._parts[offer["step"]].get(rank):
+            for entry in staged.files:
+                name = self._store.stored_name(entry["name"], shard_of)
+                origin = staged.origin and kept.origin_of(staged.origin, entry["name"], shard_of)
+                await transfer.fetch(agent, entry, shard.folder / inside(name))
+                shard.files.append(StoredFile(name, entry["size"], entry["sha256"], origin))
+        if earlier := self._shards[staged.step].get(rank):
             self._superseded.append(earlier)
-        self._parts[offer["step"]][rank] = part
+        self._shards[staged.step][rank] = shard
 
     def commit(self, order: ev.Commit) -> Coroutine[Any, Any, None]:
-        """Takes the parts as they are now. The last step's stay, in case one is saved again."""
+        """Takes the shards as they are now. The last step's stay, in case one is saved again."""
         if self._last_step not in (None, order.step):
-            self._superseded += self._parts.pop(self._last_step or 0).values()
+            self._superseded += self._shards.pop(self._last_step or 0).values()
         self._last_step = order.step
         superseded, self._superseded = self._superseded, []
-        # When all ranks save a step again, each part orders a commit of all parts. One that waits will do.
-        if self._has_parts and self._waiting and self._waiting.order == order:
-            self._waiting.parts.update(self._parts[order.step])
+        # When all ranks save a step again, each shard orders a commit of all shards. One that waits will do.
+        if self._is_sharded and self._waiting and self._waiting.order == order:
+            self._waiting.shards.update(self._shards[order.step])
             self._waiting.superseded.extend(superseded)
             return asyncio.sleep(0)
-        self._waiting = _Commit(order, dict(self._parts[order.step]), superseded)
+        self._waiting = _Commit(order, dict(self._shards[order.step]), superseded)
         return self._commit(self._waiting)
 
     async def _commit(self, commit: _Commit) -> None:
@@ -102,7 +105,7 @@ class Collector:
         async with self._committing:
             if self._waiting is commit:
                 self._waiting = None
-            coming = [file for part in commit.parts.values() for file in part.files]
+            coming = [file for shard in commit.shards.values() for file in shard.files]
             await self._spare([SET_ASIDE if order.set_aside else str(order.step)], coming)
             size = await asyncio.to_thread(self._put_in_place, commit)
             if order.set_aside:
@@ -122,30 +125,31 @@ class Collector:
 
     def _put_in_place(self, commit: _Commit) -> int:
         """Returns the checkpoint's size."""
-        step, parts = commit.order.step, list(commit.parts.values())
-        files = [file for part in parts for file in part.files]
-        facts = {"step": step, "attempt": self._attempt, "parts": len(parts) if self._has_parts else 0}
-        folder = parts[0].folder
-        if self._has_parts:
+        step, shards = commit.order.step, list(commit.shards.values())
+        files = [file for shard in shards for file in shard.files]
+        facts = {"step": step, "attempt": self._attempt, "parts": len(shards) if self._is_sharded else 0}
+        folder = shards[0].folder
+        if self._is_sharded:
             folder = self._new_folder(step)
-            for part in parts:
-                shutil.copytree(part.folder, folder, copy_function=link_or_copy, dirs_exist_ok=True)
+            for shard in shards:
+                shutil.copytree(shard.folder, folder, copy_function=link_or_copy, dirs_exist_ok=True)
         self._store.commit(folder, files, facts, commit.order.set_aside)
-        for part in commit.superseded:
-            shutil.rmtree(part.folder, ignore_errors=True)
+        for shard in commit.superseded:
+            shutil.rmtree(shard.folder, ignore_errors=True)
         return sum(file.size for file in files)
 
     def _new_folder(self, step: int) -> Path:
         return self._store.incoming(f"{step}-{self._attempt}-{next(self._numbers)}")
 
-    async def receive_image(self, member: Member, rank: int, step: int, entry: FileEntry) -> None:
+    async def receive_image(self, agent: AgentPeer, staged: ImageStaged) -> None:
+        rank, step, entry = staged.rank, staged.step, staged.file
         run, name = self._recorder.writer.run, self._recorder.secrets.hide(entry["name"])
         target = run.image_file(self._attempt, rank, step, name)
         async with self._receiving_image:
-            await transfer.fetch(member, entry, target)
+            await transfer.fetch(agent, entry, target)
         file = str(target.relative_to(run.path))
         self._recorder.event("image", attempt=self._attempt, rank=rank, step=step, name=name, file=file)
-        await member.call("remove_file", entry["source"])
+        await agent.ask(rq.Remove([entry["source"]]))
 
     async def discard_incomplete(self) -> None:
         await asyncio.to_thread(self._store.recover)
@@ -163,42 +167,44 @@ class Collector:
             )
         return None
 
-    async def hand_back(self, checkpoint: Checkpoint, site: Site) -> tuple[dict[int, str], dict[int, str]]:
+    async def hand_back(
+        self, checkpoint: Checkpoint, group: WorkerGroup
+    ) -> tuple[dict[int, str], dict[int, str]]:
         """Give each node its copy. Returns each rank's local folder and weights file."""
-        plan = site.plan
+        plan = group.plan
         if checkpoint.parts not in (0, len(plan.ranks)) and self._spec.recipe is None:
             raise InputError(
                 f"the checkpoint has a part for each of {checkpoint.parts} ranks, and the job now has "
                 f"{len(plan.ranks)}. Resume it with as many ranks as before."
             )
-        folders, files, copies, parts = {}, {}, set(), _by_part(checkpoint)
+        folders, files, copies, shards = {}, {}, set(), _by_shard(checkpoint)
         for rank in plan.ranks:
-            part = rank.rank if checkpoint.parts == len(plan.ranks) else 0
+            shard = rank.rank if checkpoint.parts == len(plan.ranks) else 0
             folder = folders[rank.rank] = (
-                f"{restore_folder(plan.nodes[rank.node].scratch)}/{self._attempt}-{part}"
+                f"{restore_folder(plan.nodes[rank.node].scratch)}/{self._attempt}-{shard}"
             )
-            weights = parts[part].weights_file_of(part)
+            weights = shards[shard].weights_file_of(shard)
             files[rank.rank] = f"{folder}/{weights}" if weights else ""
-            copies.add((site.nodes[rank.node].leader, part, folder))
+            copies.add((group.agents[rank.node], shard, folder))
 
-        async def copy(leader: Member, part: int, folder: str) -> None:
+        async def copy(agent: AgentClient, shard: int, folder: str) -> None:
             async with self._transfers:
-                for name, stored in parts[part].files_of(part).items():
+                for name, stored in shards[shard].files_of(shard).items():
                     with open(checkpoint.path / stored.name, "rb") as source:
-                        await transfer.send(leader, source, f"{folder}/{name}")
+                        await transfer.send(agent, source, f"{folder}/{name}")
 
         await every(itertools.starmap(copy, copies))
         return folders, files
 
 
-def _by_part(checkpoint: Checkpoint) -> list[Checkpoint]:
-    """Each lists only one part's files, so that no rank searches those of all."""
+def _by_shard(checkpoint: Checkpoint) -> list[Checkpoint]:
+    """Each lists only one shard's files, so that no rank searches those of all."""
     if not checkpoint.parts:
         return [checkpoint]
     files = defaultdict(list)
     for file in checkpoint.files:
         files[file.name.partition("/")[0]].append(file)
-    return [replace(checkpoint, files=tuple(files[f"rank_{part}"])) for part in range(checkpoint.parts)]
+    return [replace(checkpoint, files=tuple(files[f"rank_{shard}"])) for shard in range(checkpoint.parts)]
 
 
 def restore_folder(scratch: str) -> str:

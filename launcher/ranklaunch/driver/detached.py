@@ -9,7 +9,7 @@ import sys
 import threading
 from pathlib import Path
 
-from ranklaunch.cluster.connection import Target
+from ranklaunch.cluster.interface import Target
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.run import RunFolder
 from ranklaunch.store.writer import RunWriter

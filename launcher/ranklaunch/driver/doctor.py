@@ -12,18 +12,21 @@ from pathlib import Path
 from typing import Any
 
 from ranklaunch.background import every
-from ranklaunch.cluster.connection import Cluster, Target
-from ranklaunch.cluster.member import MemberLost
+from ranklaunch.cluster.interface import Cluster, Target
+from ranklaunch.cluster.ray_cluster import RayCluster
 from ranklaunch.control import health
 from ranklaunch.control.health import Finding
-from ranklaunch.driver.links import Listener
+from ranklaunch.driver.agent_client import AgentLost
 from ranklaunch.driver.loop import Driver
-from ranklaunch.driver.site import Site
+from ranklaunch.driver.polling import Listener
+from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.errors import LaunchError
+from ranklaunch.frameworks import framework_of
 from ranklaunch.plan import binding, environment, placement
 from ranklaunch.spec.model import JobSpec, Resources, Timeouts
 from ranklaunch.spec.secrets import Secrets
 from ranklaunch.store.writer import RunWriter
+from ranklaunch.wire import requests as rq
 
 _WHOLE_JOB = "all nodes"
 _IMPORT_SECONDS = 180
@@ -32,7 +35,7 @@ _ALL_REDUCE_TIMEOUTS = Timeouts(placement=60, start=300)
 
 def examine(spec: JobSpec | None, target: Target, tell: Callable[[str], None]) -> list[Finding]:
     with tempfile.TemporaryDirectory(prefix="ranklaunch-") as folder:
-        return asyncio.run(_Examination(Cluster(target), Path(folder), tell).run(spec))
+        return asyncio.run(_Examination(RayCluster(target), Path(folder), tell).run(spec))
 
 
 class _Examination:
@@ -48,10 +51,12 @@ class _Examination:
                 await self._cluster.open()
                 spec = spec or await self._every_node_and_card()
                 await self._check_nodes(spec)
-                if spec.framework == "mindspore" and all(f.level != "FAIL" for f in self._findings):
+                if framework_of(spec).runs_recipes and all(f.level != "FAIL" for f in self._findings):
                     await self._all_reduce(spec)
                 else:
-                    reason = "a check above failed" if spec.framework == "mindspore" else "it needs MindSpore"
+                    reason = (
+                        "a check above failed" if framework_of(spec).runs_recipes else "it needs MindSpore"
+                    )
                     self._findings.append(Finding(_WHOLE_JOB, "skipped", "all-reduce", reason))
         finally:
             await self._cluster.close()
@@ -75,41 +80,41 @@ class _Examination:
             topic = "setup" if "in `setup`" in text else "cards"
             self._findings.append(Finding(_WHOLE_JOB, "warning", topic, text))
 
-        site = Site(
+        group = WorkerGroup(
             spec, self._cluster, Listener(tell=self._tell, warn=warn, environment=self._secrets.add_from)
         )
         try:
-            await site.reserve()
-            nodes = await every(self._check_node(spec, site, index) for index in range(len(site.nodes)))
+            await group.reserve()
+            nodes = await every(self._check_node(spec, group, index) for index in range(len(group.agents)))
             complete = [node for node in nodes if node]
-            if len(complete) == len(nodes) and not site.table:
+            if len(complete) == len(nodes) and not group.table:
                 with self._finding_on_error(_WHOLE_JOB, "layout"):
-                    for warning in binding.bind(spec, site.device, complete).warnings:
+                    for warning in binding.bind(spec, group.device, complete).warnings:
                         warn(warning)
         finally:
-            await site.release()
+            await group.release()
 
-    async def _check_node(self, spec: JobSpec, site: Site, index: int) -> binding.Node | None:
-        gang_node, add = site.nodes[index], self._findings.extend
-        leader, place = gang_node.leader, f"{gang_node.offer.host} ({gang_node.offer.address})"
-        add(health.disk(place, await leader.call("free_bytes")))
-        add(health.clock(place, site.clock_lead[gang_node.offer.id]))
+    async def _check_node(self, spec: JobSpec, group: WorkerGroup, index: int) -> binding.Node | None:
+        agent, add = group.agents[index], self._findings.extend
+        place = f"{agent.host} ({agent.offer.address})"
+        add(health.disk(place, agent.facts.free_bytes))
+        add(health.clock(place, agent.clock_lead))
         with self._finding_on_error(place, "setup"):
-            [node] = await site.prepare([gang_node])
-            argv = [node.python, "-m", "ranklaunch_worker.checkup", "describe", spec.framework, site.device]
+            [node] = await group.prepare([agent])
+            argv = [node.python, "-m", "ranklaunch_worker.checkup", "describe", spec.framework, group.device]
             env = environment.scrubbed(node.env)
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [f"{node.scratch}/lib", env.get("PYTHONPATH")]))
-            _, output = await leader.call("run", argv, env, node.scratch, _IMPORT_SECONDS)
+            output = await agent.ask(rq.RunCommand(argv, env, _IMPORT_SECONDS))
             add(health.software(place, node.python, _last_json(output), output))
-            if site.device == "cpu":
+            if group.device == "cpu":
                 add([Finding(place, "ok", "cards", f"none needed; {len(node.cpus)} CPUs")])
                 return node
             with self._finding_on_error(place, "cards"):
                 node = await (
-                    site.with_all_addresses(gang_node, node) if site.table else site.with_cards(index, node)
+                    group.with_all_addresses(agent, node) if group.table else group.with_cards(index, node)
                 )
                 needs_addresses = (
-                    site.device == "ascend" and spec.ascend.rank_table == "auto" and not site.table
+                    group.device == "ascend" and spec.ascend.rank_table == "auto" and not group.table
                 )
                 found = list(health.cards(place, node, needs_addresses))
                 add(found)
@@ -131,8 +136,8 @@ class _Examination:
             yield
         except LaunchError as error:  # its message holds the remedy
             self._findings.append(Finding(place, "FAIL", topic, str(error)))
-        except MemberLost as lost:
-            text = f"an actor on {lost.member.offer.host} was lost"
+        except AgentLost as lost:
+            text = f"the agent on {lost.agent.host} was lost"
             self._findings.append(Finding(place, "FAIL", topic, text, "Check that node's memory and link."))
 
 

@@ -11,14 +11,15 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ranklaunch.background import every, in_background
-from ranklaunch.cluster.member import Member
-from ranklaunch.cluster.transfer import CHUNK_BYTES
+from ranklaunch.background import a_few_at_a_time, every, in_background
+from ranklaunch.driver.agent_client import AgentClient
+from ranklaunch.driver.transfer import CHUNK_BYTES
 from ranklaunch.errors import InputError
 from ranklaunch.plan.binding import Node
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.objects import Location
 from ranklaunch.store.paths import inside
+from ranklaunch.wire import requests as rq
 
 _PIECES_IN_A_BATCH = 256
 _BATCH_BYTES = 4 * CHUNK_BYTES
@@ -37,40 +38,39 @@ class Inputs:
         self._spec, self._env, self._tell = spec, env, tell
         self._listings: dict[str, _Listing] = {}  # kept, so that a restart does not need the store
 
-    async def stage(self, leaders: Sequence[Member], nodes: Sequence[Node]) -> list[dict[str, str]]:
+    async def stage(self, agents: Sequence[AgentClient], nodes: Sequence[Node]) -> list[dict[str, str]]:
         """For each node, the local path of each input."""
         paths: list[dict[str, str]] = [{} for _ in nodes]
         for name, source in self._spec.inputs.items():
             if "://" in source:
-                found = await self._stage(name, source, leaders, nodes)
+                found = await self._stage(name, source, agents, nodes)
             else:
                 found = await every(
-                    self._in_place(name, source, *pair) for pair in zip(leaders, nodes, strict=True)
+                    self._in_place(name, source, *pair) for pair in zip(agents, nodes, strict=True)
                 )
             for of_node, path in zip(paths, found, strict=True):
                 of_node[name] = path
         return paths
 
-    async def _in_place(self, name: str, path: str, leader: Member, node: Node) -> str:
+    async def _in_place(self, name: str, path: str, agent: AgentClient, node: Node) -> str:
         relative = os.path.relpath(path, self._spec.workdir)
         shipped = [] if relative.startswith("..") else [os.path.normpath(f"{node.workdir}/{relative}")]
-        for candidate in (*shipped, path):
-            if await leader.call("exists", candidate):
-                return candidate
+        if found := await agent.ask(rq.FirstExisting([*shipped, path])):
+            return found
         raise InputError(
             f"inputs.{name}: {path} does not exist on {node.host}. Put it there, or write file://{path} to "
             "have it copied."
         )
 
     async def _stage(
-        self, name: str, url: str, leaders: Sequence[Member], nodes: Sequence[Node]
+        self, name: str, url: str, agents: Sequence[AgentClient], nodes: Sequence[Node]
     ) -> list[str]:
         if url not in self._listings:
             self._listings[url] = await in_background(lambda: _list(Location(url, self._env)))
         listing = self._listings[url]
-        pairs = list(zip(leaders, nodes, strict=True))
-        places = await every(leader.call("open_input", listing.key, node.env) for leader, node in pairs)
-        lacking = [leader for leader, (_, is_cached) in zip(leaders, places, strict=True) if not is_cached]
+        pairs = list(zip(agents, nodes, strict=True))
+        places = await every(agent.ask(rq.OpenInput(listing.key, node.env)) for agent, node in pairs)
+        lacking = [agent for agent, (_, is_cached) in zip(agents, places, strict=True) if not is_cached]
         size = f"{len(listing.sizes):,} file(s), {sum(listing.sizes.values()) / 1e6:,.1f} MB"
         self._tell(
             f"inputs.{name} ({size}): " + (f"staging on {len(lacking)} node(s)" if lacking else "cached")
@@ -82,8 +82,8 @@ class Inputs:
                 (str(inside(file or own_name)), at, data)
                 for (file, at, _), data in zip(batch, contents, strict=True)
             ]
-            await every(leader.call("write_input", pieces) for leader in lacking)
-        await every(leader.call("commit_input") for leader in lacking)
+            await a_few_at_a_time(agent.ask(rq.WriteInput(pieces)) for agent in lacking)
+        await every(agent.ask(rq.WriteInput([])) for agent in lacking)
         return [f"{folder}/{own_name}" if "" in listing.sizes else folder for folder, _ in places]
 
 

@@ -13,28 +13,30 @@ from collections import deque
 from collections.abc import Coroutine
 from typing import Any
 
-from ranklaunch.cluster.connection import Cluster, Target
+from ranklaunch.cluster.interface import Cluster, Target
+from ranklaunch.cluster.ray_cluster import RayCluster
 from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Cause, Failure
 from ranklaunch.control.machine import Machine, State
 from ranklaunch.driver import diagnostics
 from ranklaunch.driver.attempt import Attempt
-from ranklaunch.driver.links import Listener
+from ranklaunch.driver.leases import LEASE, bridge_stalls
 from ranklaunch.driver.mirroring import Mirroring
+from ranklaunch.driver.polling import Listener
 from ranklaunch.driver.recorder import Recorder
-from ranklaunch.driver.site import Site
-from ranklaunch.driver.stalls import bridge_stalls
+from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.writer import RunWriter
 
 _TICK_SECONDS = 0.1
 _RUNNING_TICK_SECONDS = 0.4  # each tick takes CPU from training
+_SOON_SECONDS = 1.5  # such a deadline holds up a restart, so it gets a tick of its own
 _STOPPED, _INTERRUPTED = 128 + signal.SIGTERM, 128 + signal.SIGINT
 
 
 def drive(spec: JobSpec, writer: RunWriter, target: Target) -> dict[str, Any]:
     """Run the job to its end, and return its last status. This takes over the process's signals."""
-    return asyncio.run(Driver(spec, writer, Cluster(target)).run())
+    return asyncio.run(Driver(spec, writer, RayCluster(target)).run())
 
 
 class Driver:
@@ -49,21 +51,20 @@ class Driver:
             spawn=self._spawn,
             tell=self._recorder.tell,
             warn=self._recorder.warn,
-            event=lambda member, event: self._attempt.news.on_event(member, event),
-            log=lambda member, chunk: self._attempt.news.on_log(member, chunk),
-            lost=lambda member, failure: self._attempt.on_lost(member, failure),
+            diagnose=self._recorder.diagnose,
+            news=lambda agent, news: self._attempt.news.hear(agent, news),
+            lost=lambda failure: self._attempt.fail(failure),
             environment=self._recorder.secrets.add_from,
         )
         cluster.on_logs = lambda host, text: self._recorder.diagnose(text, f"Ray on {host}")
-        cluster.on_fault = lambda error: self._attempt.on_ray_lost(error)
-        self._site = Site(spec, cluster, listener)
+        cluster.on_fault = lambda error: self._attempt.fail_with(error)
+        self._group = WorkerGroup(spec, cluster, listener)
         self._attempt: Attempt
         self._events: deque[ev.Event] = deque()
         self._tasks: set[asyncio.Future[None]] = set()
         self._outcome: asyncio.Future[ev.Finish]
         self._was_asked_to_stop = False
         self._leave_at = math.inf  # even if the mirror is not complete
-        self._had_gang = False
         env = cluster.users_environment | spec.env
         self._mirroring = Mirroring(spec.storage, env, self._recorder) if spec.storage else None
 
@@ -77,7 +78,7 @@ class Driver:
         self._recorder.update(preempted=False, mirror=None)
         versions = self._recorder.status["versions"]
         self._recorder.diagnose(f"pid {os.getpid()} begins, with {versions}; {self._cluster.target.opening}")
-        self._site.standbys.start_early(self._cluster)
+        self._group.standbys.start_early(self._cluster)
         self._spawn(self._keep_time())
         if self._mirroring:
             self._spawn(self._mirroring.keep_up())
@@ -86,8 +87,8 @@ class Driver:
         for task in list(self._tasks):
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        self._site.standbys.close()
-        for tidy_up in (self._site.release, self._cluster.close):
+        self._group.standbys.close()
+        for tidy_up in (self._group.release, self._cluster.close):
             try:
                 await tidy_up()
             except Exception as error:  # Ray itself may be gone; the outcome must still be written
@@ -99,7 +100,7 @@ class Driver:
         status = self._recorder.finish(finish)
         if is_mirrored:
             await self._complete_mirror(patience)
-        return status
+        return dict(status)
 
     async def _complete_mirror(self, patience: float) -> bool:
         if self._mirroring is None:
@@ -118,9 +119,9 @@ class Driver:
 
     def _renew_leases(self) -> None:
         self._cluster.renew_leases()
-        for node in self._site.nodes:
-            for member in () if node.is_local else node.members:
-                member.renew_lease()
+        for agent in self._group.agents:
+            if not agent.is_local and not agent.is_lost:
+                agent.actors.send(LEASE)
 
     def _preempt(self) -> None:
         self._recorder.update(preempted=True)
@@ -172,8 +173,11 @@ class Driver:
             try:
                 if line := diagnostics.of_event(self._events[0]):
                     self._recorder.diagnose(line)
+                deadline = self._machine.deadline
                 for action in self._machine.handle(self._events[0], time.monotonic()):
                     self._carry_out(action)
+                if deadline != self._machine.deadline < time.monotonic() + _SOON_SECONDS:
+                    asyncio.get_running_loop().call_at(self._machine.deadline, self._post, ev.Tick())
             finally:
                 self._events.popleft()
 
@@ -182,11 +186,10 @@ class Driver:
         match action:
             case ev.StartAttempt(number):
                 self._recorder.attempt_ordered(number)
-                self._had_gang = self._had_gang or bool(self._site.members)
                 self._attempt = Attempt(
-                    number, self._spec, self._site, self._recorder, self._post, self._spawn
+                    number, self._spec, self._group, self._recorder, self._post, self._spawn
                 )
-                self._attempt.start(self._site.device if self._had_gang else None)
+                self._attempt.start()
             case ev.ReleaseBarrier(ranks):
                 self._spawn(self._attempt.release_barrier(ranks))
             case ev.AskToStop():

@@ -2,117 +2,53 @@
 
 from __future__ import annotations
 
-import errno
 import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from ranklaunch.cluster.hosts import RayLost
-from ranklaunch.cluster.member import Member, NodeDiskFull
 from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Failure, diagnose
-from ranklaunch.control.known_errors import DISK_ADVICE, Blame
-from ranklaunch.driver.recorder import Recorder
-from ranklaunch.driver.site import Site
-from ranklaunch.errors import LaunchError
-from ranklaunch.spec.model import JobSpec
+from ranklaunch.control.known_errors import Blame
+from ranklaunch.driver.agent_client import AgentClient
+from ranklaunch.driver.polling import ACTOR_ADVICE
 from ranklaunch.store.logs import Source
+from ranklaunch.wire import events as wire
+from ranklaunch.wire.events import Phase
+
+if TYPE_CHECKING:
+    from ranklaunch.driver.attempt import Attempt
 
 _MOST_FAILED_LINES = 10
 _MOST_DIAGNOSTICS = 100
 
 
-class News:
-    def __init__(
-        self,
-        attempt: int,
-        spec: JobSpec,
-        site: Site,
-        recorder: Recorder,
-        post: Callable[[ev.Event], None],
-        receive: Callable[[Member, dict[str, Any]], None],
-    ) -> None:
-        """`receive` is given each checkpoint and image that a rank offers."""
-        self._attempt, self._spec, self._site, self._recorder = attempt, spec, site, recorder
-        self._post, self._receive = post, receive
-        self._has_failed = False
+class NewsDesk:
+    def __init__(self, attempt: Attempt, post: Callable[[ev.Event], None]) -> None:
+        self._attempt, self._recorder, self._post = attempt, attempt.recorder, post
         self._watch_matched: list[bool] = []
         self._told: defaultdict[str, set[str]] = defaultdict(set)
 
-    def on_event(self, member: Member, event: dict[str, Any]) -> None:
-        kind, rank, recorder = event["kind"], event["rank"], self._recorder
-        if kind in ("exit", "error"):
-            self._on_ending(member, event)
-        elif kind == "unsupervised":
-            message = f"supervising a process on {member.host} failed: {event['text']}"
-            advice = f"See {recorder.writer.run.diagnostic_log}." if event["may_pass"] else ""
-            blamed = None if rank == ev.SCHEDULER else rank
-            self.fail(
-                Failure("supervision", message, time.time(), blamed, retry=event["may_pass"], advice=advice)
-            )
-        elif kind == "diagnostic":
-            if self._is_first(kind, event["text"], _MOST_DIAGNOSTICS):
-                recorder.diagnose(event["text"], f"rank {rank} on {member.host}")
-        elif kind == "pid":
-            recorder.update_rank(rank, pid=event["pid"])
-            self._site.standbys.note_plain(event["why_plain"])
-        elif rank == ev.SCHEDULER:
-            return
-        elif kind == "metrics":
-            points = [(self._own_time(member, when), step, values) for when, step, values in event["points"]]
-            recorder.add_metrics(self._attempt, rank, points)
-            if any(event.get("epochs", ())):
-                recorder.update(epochs=list(event["epochs"]))
-            for step in dict.fromkeys((points[0][1], points[-1][1])):
-                self._post(ev.Stepped(self._attempt, rank, step))
-        elif kind == "phase":
-            recorder.rank_entered(rank, event["phase"])
-            self._post(ev.EnteredPhase(self._attempt, rank, event["phase"]))
-        elif kind == "barrier":
-            recorder.rank_entered(rank, "waiting", may_go_on=not event["is_main"])
-            self._post(ev.AtBarrier(self._attempt, rank, event["is_main"]))
-        elif kind in ("checkpoint", "image"):
-            self._receive(member, event)
-        elif kind == "lost_image":
-            self.lost_image(rank, event["step"], event["text"])
-        elif kind == "digest":
-            self._post(ev.Digested(self._attempt, rank, event["digest"], event["basis"]))
-        elif kind in ("joined", "optimizer"):
-            self._post((ev.Joined if kind == "joined" else ev.MadeOptimizer)(self._attempt, rank))
-        elif kind == "framework":
-            recorder.update(versions=recorder.status["versions"] | event["versions"])
-        elif kind == "total_steps":
-            recorder.update(total_steps=event["steps"])
-        elif kind == "note" and self._is_first(kind, event["text"]):
-            recorder.tell(event["text"])
-        elif kind == "left_behind" and self._is_first(kind):
-            recorder.warn(
-                f"rank {rank}'s command ended while `{'`, `'.join(event['commands'])}` still ran, so that "
-                "was killed. If it is the training, take the & off its line, or end the script with `wait`."
-            )
-        elif kind == "failed_line" and self._is_first(kind, event["subject"], _MOST_FAILED_LINES):
-            recorder.warn(
-                f"in the `run` of rank {rank}, {event['subject']} failed with exit code {event['code']}, "
-                "and the rest went on"
-            )
-        elif kind == "watched":
-            self._watch_matched.append(event["matched"])
-        elif kind == "trouble":
-            error = NodeDiskFull if event["errno"] in (errno.ENOSPC, errno.EDQUOT) else LaunchError
-            self.fail(
-                failure_of(error(f"on {member.offer.host}, {event['doing']}: {event['text']}"), "storage")
-            )
-
-    def on_log(self, member: Member, chunk: tuple[Any, ...]) -> None:
-        attempt, rank, stream, when, data = chunk
-        self._recorder.add_log(Source(attempt, rank, stream), self._own_time(member, when), data)
-        self._post(ev.Printed(attempt, rank))
-
-    def fail(self, failure: Failure) -> None:
-        self._has_failed = True
-        self._post(ev.Failed(self._attempt, failure))
+    def hear(self, agent: AgentClient, news: wire.News) -> None:
+        attempt, recorder, lead = self._attempt, self._recorder, agent.clock_lead
+        for piece in news.output:
+            recorder.add_log(Source(piece.attempt, piece.rank, piece.stream), piece.time - lead, piece.data)
+        if news.output:
+            self._post(ev.Printed(news.output[-1].attempt, max(piece.rank for piece in news.output)))
+        for event in news.events:
+            if isinstance(event, wire.Diagnostic):
+                if self._is_first("diagnostic", event.text, _MOST_DIAGNOSTICS):
+                    recorder.diagnose(event.text, f"the agent on {agent.host}")
+            elif isinstance(event, wire.ActorLost):
+                self._on_actor_lost(agent, event)
+            elif event.attempt != attempt.number:
+                recorder.diagnose(f"too late: {event}", f"the agent on {agent.host}")
+            elif not self._on_process(agent, event) and event.rank != ev.SCHEDULER:
+                self._on_rank(agent, event)
+        recorder.write_metrics()
+        recorder.note_usage(news.usage)
 
     def lost_image(self, rank: int, step: int, reason: str) -> None:
         if self._is_first("lost image"):
@@ -120,11 +56,103 @@ class News:
 
     def warn_of_idle_watch(self) -> None:
         """At the attempt's end. After a failure, that is the likelier reason."""
-        if self._watch_matched and not any(self._watch_matched) and not self._has_failed:
+        if self._watch_matched and not any(self._watch_matched) and not self._attempt.has_failed:
             self._recorder.warn(
-                f"checkpoints.watch ({self._spec.checkpoints.watch}) matched no new file, so no checkpoint "
-                "was collected. The pattern is relative to the rank's working folder."
+                f"checkpoints.watch ({self._attempt.spec.checkpoints.watch}) matched no new file, so no "
+                "checkpoint was collected. The pattern is relative to the rank's working folder."
             )
+
+    def _on_process(self, agent: AgentClient, event: wire.RankEvent) -> bool:
+        """Whether it was one of those that count for the scheduler too."""
+        recorder, rank = self._recorder, event.rank
+        match event:
+            case wire.Ended():
+                self._on_ending(event, agent.clock_lead)
+            case wire.Running(pid=pid, why_plain=why_plain):
+                recorder.update_rank(rank, {"pid": pid})
+                self._attempt.group.standbys.note_plain(why_plain)
+            case wire.SupervisionFailed(text=text, may_pass=may_pass):
+                message = f"supervising a process on {agent.host} failed: {text}"
+                advice = f"See {recorder.writer.run.diagnostic_log}." if may_pass else ""
+                blamed = None if rank == ev.SCHEDULER else rank
+                failure = Failure("supervision", message, time.time(), blamed, retry=may_pass, advice=advice)
+                self._attempt.fail(failure)
+            case _:
+                return False
+        return True
+
+    def _on_rank(self, agent: AgentClient, event: wire.RankEvent) -> None:
+        attempt, recorder, rank = self._attempt, self._recorder, event.rank
+        match event:
+            case wire.Metrics(points=points, epochs=epochs):
+                recorder.add_metrics(
+                    rank, [(when - agent.clock_lead, step, values) for when, step, values in points]
+                )
+                if any(epochs):
+                    recorder.update(epochs=list(epochs))
+                for step in dict.fromkeys((points[0][1], points[-1][1])):
+                    self._post(ev.Stepped(attempt.number, rank, step))
+            case wire.EnteredPhase(phase=phase):
+                recorder.rank_entered(rank, phase)
+                self._post(event)
+            case wire.AtBarrier(is_main=is_main):
+                recorder.rank_entered(rank, Phase.WAITING, may_go_on=not is_main)
+                self._post(event)
+            case wire.Joined() | wire.MadeOptimizer() | wire.Digested():
+                self._post(event)
+            case wire.CheckpointStaged() | wire.ImageStaged():
+                attempt.receive(agent, event)
+            case wire.ImageLost(step=step, reason=reason):
+                self.lost_image(rank, step, reason)
+            case wire.Imported(versions=versions):
+                recorder.update(versions=recorder.status["versions"] | versions)
+            case wire.Planned(total_steps=total_steps):
+                recorder.update(total_steps=total_steps)
+            case wire.Remark(text=text) if self._is_first("remark", text):
+                recorder.tell(text)
+            case wire.LeftBehind(commands=commands) if self._is_first("left behind"):
+                recorder.warn(
+                    f"rank {rank}'s command ended while `{'`, `'.join(commands)}` still ran, so that was "
+                    "killed. If it is the training, take the & off its line, or end the script with `wait`."
+                )
+            case wire.LineFailed(subject=line, code=code) if self._is_first("line", line, _MOST_FAILED_LINES):
+                recorder.warn(
+                    f"in the `run` of rank {rank}, {line} failed with exit code {code}, and the rest went on"
+                )
+            case wire.WatchEnded(matched=matched):
+                self._watch_matched.append(matched)
+            case wire.StorageFailed(doing=doing, problem=problem):
+                attempt.fail_with(problem.error(f"on {agent.host}, {doing}: "))
+
+    def _on_actor_lost(self, agent: AgentClient, lost: wire.ActorLost) -> None:
+        agent.has_all_actors = False
+        rank = agent.ranks[lost.local_rank] if agent.ranks else None
+        message = f"its supervising actor on {agent.host} {'fell silent' if lost.fell_silent else 'died'}"
+        self._attempt.fail(
+            Failure("actor_lost", message, time.time(), rank, 1, Blame.LOST, advice=ACTOR_ADVICE)
+        )
+
+    def _on_ending(self, ended: wire.Ended, clock_lead: float) -> None:
+        attempt, rank, failure = self._attempt, ended.rank, None
+        if ended.awaited_standby:
+            attempt.group.standbys.give_up()
+        if ended.code and not ended.killed:
+            attempt.has_failed = True
+            # Masked first, since a headline could cut a secret in two.
+            ended = replace(
+                ended, error=self._recorder.secrets.hide(ended.error), time=ended.time - clock_lead
+            )
+            failure = diagnose(
+                None if rank == ev.SCHEDULER else rank, ended, isinstance(attempt.spec.run, str)
+            )
+        if ended.lingers:
+            if failure and rank != ev.SCHEDULER:
+                attempt.fail(failure)
+        elif ended.killed:
+            self._recorder.rank_entered(rank, Phase.KILLED)
+        else:
+            self._recorder.rank_entered(rank, Phase.FAILED if failure else Phase.EXITED)
+            self._post(ev.Exited(attempt.number, rank, failure))
 
     def _is_first(self, topic: str, text: str = "", most: float = math.inf) -> bool:
         """Every rank may say the same."""
@@ -132,38 +160,3 @@ class News:
         if is_first := text not in told and len(told) < most:
             told.add(text)
         return is_first
-
-    def _own_time(self, member: Member, when: float) -> float:
-        return when - self._site.clock_lead[member.offer.id]
-
-    def _on_ending(self, member: Member, report: dict[str, Any]) -> None:
-        rank, failure = report["rank"], None
-        if report["awaited_standby"]:
-            self._site.standbys.give_up()
-        if report["code"] and not report["killed"]:
-            self._has_failed = True
-            # Masked first, since a headline could cut a secret in two.
-            report = report | {"error": self._recorder.secrets.hide(report["error"])}
-            report |= {"time": self._own_time(member, report["time"])}
-            failure = diagnose(
-                None if rank == ev.SCHEDULER else rank, report, isinstance(self._spec.run, str)
-            )
-        if report["kind"] == "exit":
-            self._recorder.rank_entered(
-                rank, "killed" if report["killed"] else "failed" if failure else "exited"
-            )
-        if report["kind"] == "exit" and not report["killed"]:
-            self._post(ev.Exited(self._attempt, rank, failure))
-        elif failure and rank != ev.SCHEDULER:
-            self.fail(failure)
-
-
-def failure_of(error: LaunchError, kind: str) -> Failure:
-    if isinstance(error, RayLost):
-        advice = "Look for a lack of memory there, or for something that kills Ray's processes."
-        return Failure("ray_lost", str(error), -math.inf, None, 1, Blame.LOST, error.may_restart, advice)
-    if isinstance(error, NodeDiskFull):
-        return Failure("disk_full", f"the disk is full {error}", time.time(), retry=False, advice=DISK_ADVICE)
-    return Failure(
-        getattr(error, "kind", kind), str(error), time.time(), exit_code=error.exit_code, retry=False
-    )

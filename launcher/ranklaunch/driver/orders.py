@@ -1,98 +1,99 @@
-"""Telling a supervisor what to start and what to collect."""
+"""Telling each agent what to start and what to collect."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 
 from ranklaunch.control.events import SCHEDULER
 from ranklaunch.driver.recorder import Recorder
-from ranklaunch.driver.site import Site
-from ranklaunch.node.orders import OutputsOrder, ProcessOrder
+from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.plan import environment
+from ranklaunch.plan.binding import Rank
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.runs import runs_root
+from ranklaunch.wire import requests as rq
+from ranklaunch.wire.orders import OutputsOrder, ProcessOrder
 
 
 class Orders:
+    """For one attempt."""
+
     def __init__(
         self,
         spec: JobSpec,
-        site: Site,
+        group: WorkerGroup,
         attempt: environment.Attempt,
         recorder: Recorder,
-        from_step: int | None,
-        standbys: list[str | None],
+        from_step: int,
     ) -> None:
-        self._standbys = standbys  # by node
-        self._spec, self._site, self._plan, self._attempt = spec, site, site.plan, attempt
+        self._spec, self._agents, self._plan, self._attempt = spec, group.agents, group.plan, attempt
+        self._recorder, self._from_step, self._began = recorder, from_step, time.time()
         self._run = recorder.writer.run
-        self._began = time.time()
-        self._secrets, self._epochs = recorder.secrets.markers, recorder.status["epochs"]
-        self._from_step = from_step or 0
         self._skipped = [str(self._run.path), str(runs_root())]  # or a pattern would collect our own copies
 
-    def scheduler(self) -> ProcessOrder:
-        launch = environment.scheduler_launch(self._spec, self._plan, self._attempt)
-        return self._process(SCHEDULER, 0, launch, self._plan.nodes[0].scratch)
+    def start(self, ranks: Sequence[Rank], standby: str | None, rescue_folder: str) -> rq.Start:
+        """For the agent of those ranks."""
+        spec, plan, step_limit = self._spec, self._plan, self._spec.timeouts.step
+        processes = [self._rank(rank, standby) for rank in ranks]
+        if ranks[0].rank == 0 and (launch := environment.scheduler_launch(spec, plan, self._attempt)):
+            first, scratch = processes[0], plan.nodes[0].scratch
+            own = ProcessOrder(
+                first.attempt, SCHEDULER, launch.argv, launch.env, scratch, first.secrets, 0, standby
+            )
+            processes.insert(0, own)
+        return rq.Start(
+            processes,
+            outputs={rank.rank: self._outputs(rank) for rank in ranks},
+            rescue_folder=rescue_folder,
+            gather_seconds=1 if step_limit == "auto" else min(1, step_limit / 10),  # or it looks like a hang
+            device=plan.device,
+            cards={rank.rank: rank.card for rank in ranks},
+        )
 
-    def rank(self, number: int) -> ProcessOrder:
-        spec, rank = self._spec, self._plan.ranks[number]
-        launch = environment.rank_launch(spec, self._plan, rank, self._attempt)
-        watch = spec.checkpoints.watch if number == 0 or spec.checkpoints.ranks == "all" else None
-        return self._process(number, rank.node, launch, self._working_folder(number)) | {
-            "cpus": rank.cpus,
-            "mirror": self._plan.nodes[rank.node].workdir if spec.cwd == "per_rank" else None,
-            "written": [
-                p.replace("${RANK_ID}", str(number)) for p in (*spec.outputs, spec.checkpoints.watch) if p
-            ],
-            "watch": watch and watch.replace("${RANK_ID}", str(number)),
-            "patterns": spec.metrics.patterns,
-            "common_lines": spec.recipe is None,
-        }
-
-    def outputs(self, number: int) -> OutputsOrder:
-        rank = self._plan.ranks[number]
-        # Ranks that share a folder would each send the same files.
-        has_own_folder = self._spec.cwd == "per_rank" or rank.local_rank == 0
-        patterns = [pattern for pattern in self._spec.outputs if has_own_folder or "${RANK_ID}" in pattern]
-        return {
-            "folder": environment.output_folder(self._plan.nodes[rank.node], number),
-            "cwd": self._working_folder(number),
-            "patterns": [pattern.replace("${RANK_ID}", str(number)) for pattern in patterns],
-            "skipped": self._skipped,
-            "since": self._began + self._site.clock_lead[self._site.nodes[rank.node].offer.id],
-        }
-
-    def _process(self, rank: int, node: int, launch: environment.Launch, cwd: str) -> ProcessOrder:
-        """One that is only run and logged."""
+    def _rank(self, rank: Rank, standby: str | None) -> ProcessOrder:
+        spec, launch = self._spec, environment.rank_launch(self._spec, self._plan, rank, self._attempt)
+        watched = _filled([spec.checkpoints.watch] if spec.checkpoints.watch else [], rank)
+        first_epoch, epoch_length = self._recorder.status["epochs"]
         return ProcessOrder(
             attempt=self._attempt.number,
-            rank=rank,
+            rank=rank.rank,
             argv=launch.argv,
             env=launch.env,
-            cwd=cwd,
-            cpus=(),
-            standby=self._standbys[node],
-            secrets=self._secrets,
-            patterns=(),
-            common_lines=False,
-            epochs=self._epochs,
-            step_limit=self._spec.timeouts.step,
+            cwd=self._working_folder(rank),
+            secrets=self._recorder.secrets.markers,
+            local_rank=rank.local_rank,
+            standby=standby,
+            cpus=rank.cpus,
+            patterns=spec.metrics.patterns,
+            common_lines=spec.recipe is None,
+            epochs=(first_epoch, epoch_length or 0),
             from_step=self._from_step,
-            watch=None,
-            mirror=None,
-            written=(),
+            watch=watched[0] if watched and (rank.rank == 0 or spec.checkpoints.ranks == "all") else None,
+            likeness_of=self._plan.nodes[rank.node].workdir if spec.cwd == "per_rank" else None,
+            written=_filled(spec.outputs, rank) + watched,
             skipped=self._skipped,
         )
 
-    def _working_folder(self, number: int) -> str:
-        index = self._plan.ranks[number].node
-        node = self._plan.nodes[index]
+    def _outputs(self, rank: Rank) -> OutputsOrder:
+        # Ranks that share a folder would each send the same files.
+        has_own_folder = self._spec.cwd == "per_rank" or rank.local_rank == 0
+        return {
+            "folder": environment.output_folder(self._plan.nodes[rank.node], rank.rank),
+            "cwd": self._working_folder(rank),
+            "patterns": _filled([p for p in self._spec.outputs if has_own_folder or "${RANK_ID}" in p], rank),
+            "skipped": self._skipped,
+            "since": self._began + self._agents[rank.node].clock_lead,
+        }
+
+    def _working_folder(self, rank: Rank) -> str:
+        node = self._plan.nodes[rank.node]
         if self._spec.cwd == "workdir":
             return node.workdir
-        # Here it can outlive the job, so that nothing a script wrote disappears.
-        return (
-            str(self._run.private_workdir(number))
-            if self._site.nodes[index].is_local
-            else f"{node.scratch}/work/{number}"
-        )
+        if self._agents[rank.node].is_local:  # here it can outlive the job, so nothing disappears
+            return str(self._run.private_workdir(rank.rank))
+        return f"{node.scratch}/work/{rank.rank}"
+
+
+def _filled(patterns: Sequence[str], rank: Rank) -> list[str]:
+    return [pattern.replace("${RANK_ID}", str(rank.rank)) for pattern in patterns]

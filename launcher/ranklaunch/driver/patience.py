@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ranklaunch.cluster.member import Member
+from ranklaunch.driver.agent_client import AgentClient
 from ranklaunch.spec.model import Timeouts
 
 _LEAST_SECONDS = 30  # a card's driver may take long to let a killed rank go
@@ -18,7 +18,9 @@ class Patience:
         self._timeouts = timeouts
         self.limit = max(timeouts.storage, _LEAST_SECONDS)
         self._seconds_left = math.inf
-        self._idle: dict[Member, tuple[int, int]] = {}  # its signs of work, and the seconds since the last
+        self._idle: dict[
+            AgentClient, tuple[int, int]
+        ] = {}  # its signs of work, and the seconds since the last
 
     @property
     def is_used_up(self) -> bool:
@@ -29,12 +31,12 @@ class Patience:
         if is_ending:
             self._seconds_left = min(self._seconds_left, self._timeouts.stop)
 
-    def after_a_second(self, members: Sequence[Member], only_outputs_remain: bool) -> list[Member]:
+    def after_a_second(self, agents: Sequence[AgentClient], only_outputs_remain: bool) -> list[AgentClient]:
         """Those to give up on. Time is counted in calls, so that a stalled driver blames nobody."""
         self._seconds_left -= only_outputs_remain
-        busy = {member: self._idle.get(member, (-1, 0)) for member in members if member.open_calls}
+        busy = {agent: self._idle.get(agent, (-1, 0)) for agent in agents if agent.open_requests}
         self._idle = {
-            member: (member.signs_of_work, seconds + 1 if signs == member.signs_of_work else 0)
-            for member, (signs, seconds) in busy.items()
+            agent: (agent.signs_of_work, seconds + 1 if signs == agent.signs_of_work else 0)
+            for agent, (signs, seconds) in busy.items()
         }
-        return [member for member in busy if self.is_used_up or self._idle[member][1] >= self.limit]
+        return [agent for agent in busy if self.is_used_up or self._idle[agent][1] >= self.limit]

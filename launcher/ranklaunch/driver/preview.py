@@ -10,11 +10,12 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 
-from ranklaunch.cluster.connection import Cluster, Target
+from ranklaunch.agent.host import cards as node_cards
+from ranklaunch.cluster.interface import Target
+from ranklaunch.cluster.ray_cluster import RayCluster
 from ranklaunch.driver import tables
-from ranklaunch.driver.links import Listener
-from ranklaunch.driver.site import Site
-from ranklaunch.node import cards as node_cards
+from ranklaunch.driver.polling import Listener
+from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.plan import binding, cards, placement
 from ranklaunch.plan.binding import Node, Plan
 from ranklaunch.plan.ranktable import Server
@@ -32,18 +33,18 @@ def preview(spec: JobSpec, target: Target, tell: Callable[[str], None]) -> Plan:
 
 
 async def _ask_the_nodes(spec: JobSpec, target: Target, tell: Callable[[str], None]) -> Plan:
-    cluster = Cluster(target)
+    cluster = RayCluster(target)
     secrets = Secrets.of(spec)
-    site = Site(
+    group = WorkerGroup(
         spec,
         cluster,
         Listener(tell=tell, warn=lambda text: tell(secrets.hide(text)), environment=secrets.add_from),
     )
     try:
-        await site.assemble(stages_inputs=False)
-        return site.plan
+        await group.assemble(stages_inputs=False)
+        return group.plan
     finally:
-        await site.release()
+        await group.release()
         await cluster.close()
 
 

@@ -9,17 +9,19 @@ import importlib.metadata
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import ranklaunch
 from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Cause, Failure
 from ranklaunch.control.goodput import Goodput
 from ranklaunch.control.known_errors import DISK_ADVICE
-from ranklaunch.control.pace import Pace, Trend
+from ranklaunch.control.pace import Trend
 from ranklaunch.control.phases import GangPhase
+from ranklaunch.control.progress import Progress
 from ranklaunch.control.retention import Scores, best_step
-from ranklaunch.control.stragglers import Straggler, StragglerWatch
+from ranklaunch.control.stragglers import Straggler
+from ranklaunch.curves import json_number
 from ranklaunch.plan.binding import Plan
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.spec.secrets import Secrets
@@ -27,40 +29,38 @@ from ranklaunch.store import workdir
 from ranklaunch.store.durable import replace_file
 from ranklaunch.store.logs import Source
 from ranklaunch.store.rebuild import RECORDED_KEYS
-from ranklaunch.store.writer import RunWriter, json_number
+from ranklaunch.store.status import RankRow, Status
+from ranklaunch.store.writer import RunWriter
 from ranklaunch.text import rank_ranges, some_of
+from ranklaunch.wire.events import Phase, Point, Usage
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _HEARTBEAT_SECONDS = 5.0
 _PROGRESS_SECONDS = 0.4  # for steps and usage, which change all the time
 _RANK_ROWS_A_SECOND = 2000  # so that a large gang's status is written less often
-_GONE = ("exited", "failed", "killed")
-_FINISHED = ("waiting", *_GONE)
-_NO_USAGE = dict.fromkeys(("cpu_percent", "memory_bytes", "card_percent", "card_memory_bytes"))
+_GONE = (Phase.EXITED, Phase.FAILED, Phase.KILLED)
+_FINISHED = (Phase.WAITING, *_GONE)
+_NO_USAGE = RankRow(cpu_percent=None, memory_bytes=None, card_percent=None, card_memory_bytes=None)
 
 
 class Recorder:
     def __init__(self, spec: JobSpec, writer: RunWriter, on_failure: Callable[[Failure], None]) -> None:
-        self.writer = writer
-        self.status = writer.run.stored_status()
+        stored = writer.run.stored_status()
+        self.writer, self.status = writer, cast(Status, stored)
         self.secrets = Secrets.of(spec)
         self.secrets.add_from(workdir.private_variables(Path(spec.workdir)))
-        self.scores = Scores(
-            spec.checkpoints.best, {int(step): v for step, v in self.status["scores"].items()}
-        )
+        self.scores = Scores(spec.checkpoints.best, {int(step): v for step, v in stored["scores"].items()})
+        goodput = Goodput(stored["goodput"], stored["furthest_step"], time.time())
+        self._progress = Progress(goodput, self.scores, Trend(stored.get("loss_trend", ())))
         self._spec, self._on_failure = spec, on_failure
-        self._goodput = Goodput(self.status["goodput"], self.status["furthest_step"], time.time())
-        self._latest: dict[
-            str, tuple[int, dict[int, float]]
-        ] = {}  # by metric: its step, and each rank's value
-        self._written = 0.0
-        self._patience = 0.0  # how long after the last write the next is due
+        self._written = self._patience = 0.0  # the status's last write, and how long after it the next is due
         self._at_work: set[int] = set()
-        self._has_stepped = False
-        self._cannot_write = False
-        self._unrecorded = {name: self.status[name] for name in RECORDED_KEYS if name in self.status}
+        self._has_stepped = self._cannot_write = False
+        self._unrecorded = {name: stored[name] for name in RECORDED_KEYS if name in stored}
+        self._unwritten: dict[int, list[Point]] = {}  # by rank
         self._phase = GangPhase()
-        self._pace, self._stragglers = Pace(), StragglerWatch()
-        self._loss = Trend(self.status.get("loss_trend", ()))
         self.update(versions=_own_versions(), phase=None)
 
     def tell(self, text: str) -> None:
@@ -77,7 +77,7 @@ class Recorder:
     def event(self, kind: str, **fields: Any) -> None:
         self._write(lambda: self.writer.add_event(kind, **self.secrets.hide(fields)))
 
-    def update(self, **fields: Any) -> None:
+    def update(self, **fields: Unpack[Status]) -> None:
         changed = {name: value for name, value in fields.items() if self.status.get(name) != value}
         self.status.update(fields)
         if changed:
@@ -85,7 +85,7 @@ class Recorder:
         if recorded := {name: changed[name] for name in RECORDED_KEYS if name in changed}:
             self._unrecorded |= recorded
 
-    def update_rank(self, rank: int, **fields: Any) -> None:
+    def update_rank(self, rank: int, fields: RankRow) -> None:
         (self.status["scheduler"] if rank == ev.SCHEDULER else self.status["ranks"][rank]).update(fields)
         self._patience = 0.0
 
@@ -94,9 +94,9 @@ class Recorder:
         self.update(attempts=attempt, phase=None)
         self._record_phase()
 
-    def rank_entered(self, rank: int, phase: str, may_go_on: bool = False) -> None:
+    def rank_entered(self, rank: int, phase: Phase, may_go_on: bool = False) -> None:
         """With `may_go_on`, one program of the rank's command has ended, and another may follow."""
-        self.update_rank(rank, phase=phase, **(_NO_USAGE if phase in _GONE else {}))
+        self.update_rank(rank, (_NO_USAGE if phase in _GONE else RankRow()) | {"phase": phase})
         self._phase.entered(rank, phase)
         if rank != ev.SCHEDULER:
             (self._at_work.discard if phase in _FINISHED else self._at_work.add)(rank)
@@ -104,62 +104,60 @@ class Recorder:
             self._phase.end()
         self._record_phase()
 
-    def rank_uses(self, rank: int, usage: Mapping[str, float | None]) -> None:
-        if self.status["ranks"][rank]["phase"] not in _GONE:
-            self.status["ranks"][rank].update(usage)
-            self._progressed()
+    def note_usage(self, by_rank: Mapping[int, Usage]) -> None:
+        for rank, usage in by_rank.items():
+            if (row := self.status["ranks"][rank])["phase"] not in _GONE:
+                row.update(cast(RankRow, usage))
+                self._progressed()
 
     def attempt_ending(self) -> None:
         self._phase.end()
         self._record_phase()
 
     def attempt_started(
-        self, attempt: int, plan: Plan, supervisors: Sequence[int], from_step: int | None
+        self,
+        attempt: int,
+        plan: Plan,
+        supervisors: Sequence[int],
+        agents: Sequence[int],
+        from_step: int | None,
     ) -> None:
-        rows = [
-            {"rank": rank.rank, "host": plan.nodes[rank.node].host, "device": rank.card, "pid": None}
-            | {"phase": "starting", "step": None, "supervisor_pid": supervisors[rank.rank]}
+        rows: list[RankRow] = [
+            RankRow(rank=rank.rank, host=plan.nodes[rank.node].host, device=rank.card, pid=None, step=None)
+            | RankRow(
+                phase=Phase.STARTING, supervisor_pid=supervisors[rank.rank], agent_pid=agents[rank.node]
+            )
             | _NO_USAGE
             for rank in plan.ranks
         ]
         self.update(state="running", device=plan.device, ranks=rows, scheduler={"pid": None}, step=from_step)
         self._at_work, self._has_stepped = set(range(len(rows))), False
-        self._latest.clear()
-        self._pace = Pace()
-        self._stragglers.begin_attempt(len(rows))
-        self._loss.go_back_to(-1 if from_step is None else from_step)
-        self.scores.restarting(-1 if from_step is None else from_step)
+        self._progress.begin_attempt(len(rows), -1 if from_step is None else from_step)
         self.event("attempt", attempt=attempt, ranks=len(rows), from_step=from_step)
         if table := plan.table:
             self._write(lambda: replace_file(self.writer.run.table_file, table, sync=False))
 
-    def add_metrics(
-        self, attempt: int, rank: int, points: Sequence[tuple[float, int, Mapping[str, float]]]
-    ) -> None:
-        self._write(lambda: self.writer.add_metrics(attempt, rank, points))
+    def add_metrics(self, rank: int, points: Sequence[Point]) -> None:
+        """They reach the disk with `write_metrics`, so that a node's take one write."""
+        self._unwritten.setdefault(rank, []).extend(points)
         for when, step, values in points:
-            self._goodput.stepped(step, when)
-            self.scores.observe(rank, step, values)
-            self._pace.observe(rank, step, when, values)
-            if "loss" in values:
-                self._loss.add(step, values["loss"])
-            if named := self._stragglers.observe(rank, step, when, values):
+            if named := self._progress.observe(rank, when, step, values):
                 self._warn_of(named)
-            for name, value in values.items():
-                if name not in self._latest or step > self._latest[name][0]:
-                    self._latest[name] = step, {}
-                if step == self._latest[name][0]:
-                    self._latest[name][1][rank] = value
             self._phase.stepped(rank, step)
         row = self.status["ranks"][rank]
         row["step"] = points[-1][1]
         furthest = max(step for _, step, _ in points)
-        self.status["step"] = max(furthest, self.status["step"]) if self._has_stepped else furthest
+        self.status["step"] = max(furthest, self.status["step"] or 0) if self._has_stepped else furthest
         self._has_stepped = True
-        if row["phase"] not in (*_FINISHED, "training"):
-            self.update_rank(rank, phase="training")
+        if row["phase"] not in (*_FINISHED, Phase.TRAINING):
+            self.update_rank(rank, {"phase": Phase.TRAINING})
         self._progressed()
         self._record_phase()
+
+    def write_metrics(self) -> None:
+        unwritten, self._unwritten = self._unwritten, {}
+        if unwritten:
+            self._write(lambda: self.writer.add_metrics(self.status["attempts"], unwritten))
 
     def add_log(self, source: Source, when: float, data: bytes) -> None:
         self._write(lambda: self.writer.add_log(source, when, data))
@@ -184,7 +182,7 @@ class Recorder:
         self.update(scores=dict(scores), best_step=best_step(self._spec.checkpoints.best, scores))
 
     def restarting(self, restart: ev.Restart) -> None:
-        self._goodput.restarting()
+        self._progress.goodput.restarting()
         self._cannot_write = False  # if it still cannot, the next attempt fails with that as its cause
         self.event(
             "restart",
@@ -207,8 +205,8 @@ class Recorder:
             recorded, self._unrecorded = self._unrecorded, {}
             self._write(lambda: self.writer.add_event("status", **recorded))
 
-    def finish(self, finish: ev.Finish) -> dict[str, Any]:
-        self._goodput.finish(time.time())
+    def finish(self, finish: ev.Finish) -> Status:
+        self._progress.goodput.finish(time.time())
         self.rescore()
         cause = self._describe(finish.cause) if finish.cause else None
         self.update(
@@ -249,17 +247,19 @@ class Recorder:
             self.update(phase=self._phase.name)
             self.event("phase", attempt=self.status["attempts"], phase=self._phase.name)
 
-    def _summarised(self) -> dict[str, Any]:
-        means = {name: sum(values.values()) / len(values) for name, (_, values) in self._latest.items()}
-        self.status["metrics"] |= {name: json_number(mean) for name, mean in means.items()}
-        self.status.update(goodput=self._goodput.summary(), furthest_step=self._goodput.furthest_step)
-        rows = self.status["ranks"]
+    def _summarised(self) -> Status:
+        progress, rows = self._progress, self.status["ranks"]
+        self.status["metrics"] |= {name: json_number(mean) for name, mean in progress.latest_means().items()}
         for row in rows:
-            row.update(self._pace.of_rank(row["rank"]))
-        stragglers = sorted(self._stragglers.named.values(), key=lambda found: -found.lost_seconds)
-        self.status.update(
-            pace=self._pace.of_gang(self.status["total_steps"], len(rows)),
-            loss_trend=self._loss.points(),
+            row["step_seconds"], row["data_seconds"], row["compute_seconds"] = progress.pace.of_rank(
+                row["rank"]
+            )
+        stragglers = sorted(progress.stragglers.named.values(), key=lambda found: -found.lost_seconds)
+        self.status |= Status(
+            goodput=progress.goodput.summary(),
+            furthest_step=progress.goodput.furthest_step,
+            pace=progress.pace.of_gang(self.status["total_steps"], len(rows)),
+            loss_trend=progress.loss.points(),
             stragglers=[dataclasses.asdict(found) | {"text": found.text} for found in stragglers],
         )
         return self.status
@@ -267,19 +267,19 @@ class Recorder:
     def _describe(self, cause: Cause) -> dict[str, Any]:
         failure, rows = cause.failure, self.status["ranks"]
         row = rows[failure.rank] if failure.rank is not None and failure.rank < len(rows) else {}
-        described: dict[str, Any] = self.secrets.hide(
-            {
-                **{
-                    name: getattr(failure, name)
-                    for name in ("kind", "rank", "message", "traceback", "last_lines", "advice")
-                },
-                **{name: row.get(name) for name in ("host", "device", "step")},
-                "same_on": cause.same,
-                "others": [{"ranks": ranks, "message": message} for ranks, message in cause.others],
-                "gave_up": cause.verdict,
-            }
-        )
-        return described
+        described = {
+            "kind": failure.kind,
+            "rank": failure.rank,
+            "message": failure.message,
+            "traceback": failure.traceback,
+            "last_lines": failure.last_lines,
+            "advice": failure.advice,
+            **{name: row.get(name) for name in ("host", "device", "step")},
+            "same_on": cause.same,
+            "others": [{"ranks": ranks, "message": message} for ranks, message in cause.others],
+            "gave_up": cause.verdict,
+        }
+        return dict(self.secrets.hide(described))
 
     def _write(self, write: Callable[[], None]) -> None:
         if self._cannot_write:

@@ -9,24 +9,22 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
+from ranklaunch.agent.host import preparation
+from ranklaunch.agent.host.scratch import Scratch
+from ranklaunch.agent.warm_start.standby import Standby, confinement
 from ranklaunch.background import every
 from ranklaunch.cluster.bundle import unpack_code
-from ranklaunch.cluster.connection import Cluster
+from ranklaunch.cluster.interface import Cluster
+from ranklaunch.driver.agent_client import AgentClient
 from ranklaunch.errors import LaunchError
-from ranklaunch.node import preparation
-from ranklaunch.node.orders import StandbyOrder
-from ranklaunch.node.scratch import Scratch
-from ranklaunch.node.standby import Standby, confinement
 from ranklaunch.plan import environment
 from ranklaunch.plan.binding import Node, Plan
 from ranklaunch.plan.cards import MASK_VARIABLE
 from ranklaunch.plan.warm_start import may_start_warm, standby_order
 from ranklaunch.spec.model import Device, JobSpec
-
-if TYPE_CHECKING:
-    from ranklaunch.cluster.gang import GangNode
+from ranklaunch.wire import requests as rq
+from ranklaunch.wire.orders import StandbyOrder
 
 _CARD_FILES: dict[Device, str] = {"ascend": "/dev/davinci[0-9]*", "gpu": "/dev/nvidia[0-9]*"}
 
@@ -51,25 +49,22 @@ class Standbys:
                 standby.ensure(order)
                 self._guess = order, standby
 
-    def check_guess(self, own_node: Sequence[dict[str, Any]]) -> None:
-        """Given what this machine's actor says of itself, if it has one."""
-        if [facts["confinement"] for facts in own_node] != [confinement()]:
+    def check_guess(self, agents: Sequence[AgentClient]) -> None:
+        if [agent.facts.confinement for agent in agents if agent.is_local] != [confinement()]:
             self._drop_guess()
 
-    async def ensure(self, plan: Plan, gang: Sequence[GangNode]) -> list[str | None]:
+    async def ensure(self, plan: Plan, agents: Sequence[AgentClient]) -> list[str | None]:
         """Each node's standby, started unless it runs already; None where the ranks start plainly."""
-        if self._has_given_up:
-            self._drop_guess()
-            await every(node.leader.call("close_standby") for node in gang)
-            return [None] * len(gang)
         orders = [
-            standby_order(self._spec, plan.device, node, node.cards, [rank.cpus for rank in ranks])
+            None
+            if self._has_given_up
+            else standby_order(self._spec, plan.device, node, node.cards, [rank.cpus for rank in ranks])
             for node, ranks in zip(plan.nodes, plan.ranks_by_node(), strict=True)
         ]
-        own = next((order for node, order in zip(gang, orders, strict=True) if node.is_local), None)
+        own = next((order for node, order in zip(agents, orders, strict=True) if node.is_local), None)
         if self._guess and self._guess[0] != own:
             self._drop_guess()
-        return await every(map(self._ensure_on, gang, orders))
+        return await every(map(self._ensure_on, agents, orders))
 
     def give_up(self) -> None:
         """An attempt ended while a rank still waited for the import, which may never end."""
@@ -88,15 +83,13 @@ class Standbys:
             self._guess[1].close()
             self._guess = None
 
-    async def _ensure_on(self, node: GangNode, order: StandbyOrder | None) -> str | None:
-        if order is None:
-            return None
-        if node.is_local and self._guess:
-            answer = await asyncio.to_thread(self._guess[1].ensure, order)
+    async def _ensure_on(self, agent: AgentClient, order: StandbyOrder | None) -> str | None:
+        if agent.is_local and self._guess:
+            address, why_plain = await asyncio.to_thread(self._guess[1].ensure, order)
         else:
-            answer = await node.leader.call("ensure_standby", order)
-        self.note_plain(answer.get("plain", ""))
-        return answer.get("address")
+            address, why_plain = await agent.ask(rq.EnsureStandby(order))
+        self.note_plain(why_plain)
+        return address
 
     def _guessed_order(self, cluster: Cluster, scratch: Path) -> StandbyOrder | None:
         spec = self._spec

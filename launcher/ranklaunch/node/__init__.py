@@ -1,1 +1,1 @@
-"""What runs on a node. It needs only the standard library and the psutil that Ray bundles."""
+"""A name that earlier releases had."""

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ranklaunch.errors import LaunchError
-from ranklaunch.node.cards import Card
 from ranklaunch.plan import ranktable
 from ranklaunch.plan.cards import share_cpus
 from ranklaunch.plan.ranktable import RankTable, Server
 from ranklaunch.spec.model import Device, JobSpec
+from ranklaunch.wire.cards import Card
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,10 @@ class Plan:
     ranks: Sequence[Rank]
     table: str | None
     warnings: Sequence[str]
+
+    def address_of(self, node: int) -> str:
+        """At which the ranks reach it."""
+        return self.nodes[node].address if len(self.nodes) > 1 else "127.0.0.1"
 
     def ranks_by_node(self) -> list[list[Rank]]:
         grouped: list[list[Rank]] = [[] for _ in self.nodes]

@@ -11,10 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ranklaunch.errors import LaunchError
-from ranklaunch.node.cards import Card
-from ranklaunch.node.cards.card import bare_card
 from ranklaunch.plan.ranktable import Server, layout_allows
 from ranklaunch.spec.model import Device, JobSpec
+from ranklaunch.wire.cards import Card, bare_card
 
 MASK_VARIABLE = {"ascend": "ASCEND_RT_VISIBLE_DEVICES", "gpu": "CUDA_VISIBLE_DEVICES"}
 

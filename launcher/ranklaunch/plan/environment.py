@@ -4,31 +4,23 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ranklaunch.node.programs import TRAINER
+from ranklaunch.frameworks import FRAMEWORKS, framework_of
 from ranklaunch.plan.binding import Node, Plan, Rank
 from ranklaunch.plan.cards import MASK_VARIABLE
 from ranklaunch.spec.command import Command, build_command
 from ranklaunch.spec.model import Device, JobSpec
 from ranklaunch_worker import protocol
+from ranklaunch_worker.protocol import TRAINER
 
 # Left over from another launcher, each of these would select another cluster, table or rank.
-_STALE_PREFIXES = ("OMPI_", "PMIX_", "MS_SCHED_", "PADDLE_TRAINER", "PADDLE_GLOBAL_", "PADDLE_LOCAL_")
-_STALE_NAMES = {
-    *("MS_ROLE", "MS_NODE_ID", "MS_WORKER_NUM", "MS_SERVER_NUM", "MS_WORKER_IP", "MS_SIMULATION_LEVEL"),
-    *("RANK_TABLE_FILE", "RANK_TABLE_FILE_V_1_0", "MINDSPORE_HCCL_CONFIG_PATH", "HELP_CLUSTER"),
-    *("ASCEND_DEVICE_ID", "PADDLE_MASTER", "LAUNCH_CHECKPOINT", "RAY_AUTH_TOKEN"),
-    *("PADDLE_NNODES", "PADDLE_RANK_IN_NODE", "PADDLE_CURRENT_ENDPOINT"),
-    *("FLAGS_selected_gpus", "FLAGS_selected_npus"),
-}
-# MindSpore's own limits end a job whose rank merely lags 30 s. The launcher notices deaths and hangs.
-_A_WEEK = "604800"
-_PATIENCE = dict.fromkeys(("MS_TOPO_TIMEOUT", "MS_NODE_TIMEOUT", "MS_CPU_COMM_OP_TIMEOUT"), _A_WEEK)
-# A rank learns that all have come, and later leaves, only at a heartbeat: by default every 3 to 5 s.
-_QUICK_HEARTBEAT = dict.fromkeys(("MS_RETRY_INTERVAL_LOWER", "MS_RETRY_INTERVAL_UPPER"), "1")
-_MOST_QUICK_RANKS = 128  # beyond, MindSpore itself slows its polling to spare the scheduler
+_STALE = re.compile(
+    r"(OMPI|PMIX)_.*|RANK_TABLE_FILE(_V_1_0)?|HELP_CLUSTER|ASCEND_DEVICE_ID|LAUNCH_CHECKPOINT|RAY_AUTH_TOKEN|"
+    + "|".join(framework.stale for framework in FRAMEWORKS.values())
+)
 
 # Clear of MindSpore's worker ports (8118-12213), Ray's (10002-19999) and the kernel's (32768-60999).
 MEETING_PORTS = range(20000, 32768)
@@ -39,7 +31,7 @@ HCCL_PORT_COUNT = 32
 @dataclass(frozen=True)
 class Attempt:
     number: int
-    ports: Sequence[int]  # the first is where the ranks meet; Paddle has one more for each local rank
+    ports: Sequence[int]  # as many as the framework wants
     hccl_port: int | None = None
     checkpoint_dirs: Mapping[int, str] = field(default_factory=dict)  # by rank
     checkpoint_files: Mapping[int, str] = field(default_factory=dict)
@@ -50,17 +42,6 @@ class Launch:
     argv: list[str]
     added: dict[str, str]  # on top of the node's scrubbed environment
     env: dict[str, str]
-
-
-def port_count(spec: JobSpec, plan: Plan) -> int:
-    if spec.framework == "paddle":
-        return 1 + max(node.ranks for node in plan.nodes)
-    return int(spec.framework == "mindspore")
-
-
-def needs_scheduler(spec: JobSpec, plan: Plan) -> bool:
-    # A script may call init() even when it is alone; a recipe does not.
-    return spec.framework == "mindspore" and (spec.recipe is None or len(plan.ranks) > 1)
 
 
 def table_path(node: Node) -> str:
@@ -97,28 +78,18 @@ def rank_launch(spec: JobSpec, plan: Plan, rank: Rank, attempt: Attempt) -> Laun
     defaults = _tuning(spec, plan.device, node)
     if attempt.hccl_port:
         defaults["HCCL_IF_BASE_PORT"] = str(attempt.hccl_port)
-    if spec.framework == "mindspore":
-        values |= _mindspore(plan, node, attempt) | {"MS_ROLE": "MS_WORKER", "MS_NODE_ID": str(rank.rank)}
-        defaults |= _PATIENCE
-        if len(plan.ranks) <= _MOST_QUICK_RANKS and not _QUICK_HEARTBEAT.keys() & {*node.env, *spec.env}:
-            defaults |= _QUICK_HEARTBEAT
-    elif spec.framework == "paddle":
-        values |= _paddle(plan, rank, attempt)
-        defaults |= {"cpu": {"PADDLE_DISTRI_BACKEND": "gloo"}, "ascend": _PADDLE_ON_ASCEND}.get(
-            plan.device, {}
-        )
+    values |= framework_of(spec).variables(plan, rank, attempt.ports)
+    defaults |= framework_of(spec).defaults(plan, {*node.env, *spec.env})
     return _launch(spec, node, command.argv, defaults, values, f"attempt-{attempt.number}-rank-{rank.rank}")
 
 
-def scheduler_launch(spec: JobSpec, plan: Plan, attempt: Attempt) -> Launch:
-    node = plan.nodes[0]
-    values = _mindspore(plan, node, attempt) | {
-        "MS_ROLE": "MS_SCHED",
-        "RANK_ID": "0",
-        "RANK_SIZE": str(len(plan.ranks)),
-    }
-    argv = [node.python, "-m", "ranklaunch_worker.scheduler"]
-    return _launch(spec, node, argv, _PATIENCE, values, f"attempt-{attempt.number}-scheduler")
+def scheduler_launch(spec: JobSpec, plan: Plan, attempt: Attempt) -> Launch | None:
+    node, framework = plan.nodes[0], framework_of(spec)
+    if (values := framework.scheduler(plan, attempt.ports, spec.recipe is not None)) is None:
+        return None
+    values |= {"RANK_ID": "0", "RANK_SIZE": str(len(plan.ranks))}
+    argv, defaults = [node.python, "-m", "ranklaunch_worker.scheduler"], framework.defaults(plan, None)
+    return _launch(spec, node, argv, defaults, values, f"attempt-{attempt.number}-scheduler")
 
 
 def shared_environment(spec: JobSpec, device: Device, node: Node, cards: Iterable[str]) -> dict[str, str]:
@@ -138,9 +109,7 @@ def base_environment(users: Mapping[str, str], nodes: Mapping[str, str], is_loca
 
 
 def scrubbed(env: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: env[name] for name in env if name not in _STALE_NAMES and not name.startswith(_STALE_PREFIXES)
-    }
+    return {name: env[name] for name in env if not _STALE.fullmatch(name)}
 
 
 def _launch(
@@ -191,41 +160,3 @@ def _tuning(spec: JobSpec, device: Device, node: Node) -> dict[str, str]:
     if device == "gpu":
         defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi counts
     return defaults
-
-
-def _reachable(plan: Plan, node: Node) -> str:
-    return node.address if len(plan.nodes) > 1 else "127.0.0.1"
-
-
-def _mindspore(plan: Plan, node: Node, attempt: Attempt) -> dict[str, str]:
-    values = {
-        "MS_SCHED_HOST": _reachable(plan, plan.nodes[0]),
-        "MS_SCHED_PORT": str(attempt.ports[0]),
-        "MS_WORKER_NUM": str(len(plan.ranks)),
-    }
-    if ":" in _reachable(plan, node):
-        values["MS_WORKER_IP"] = node.address  # MindSpore cannot find an IPv6 address by itself
-    return values
-
-
-_PADDLE_ON_ASCEND = {"PADDLE_DISTRI_BACKEND": "xccl", "PADDLE_XCCL_BACKEND": "npu"}
-
-
-def _paddle(plan: Plan, rank: Rank, attempt: Attempt) -> dict[str, str]:
-    endpoints = [
-        f"{_reachable(plan, plan.nodes[peer.node])}:{attempt.ports[1 + peer.local_rank]}"
-        for peer in plan.ranks
-    ]
-    values = {
-        "PADDLE_MASTER": f"{_reachable(plan, plan.nodes[0])}:{attempt.ports[0]}",
-        "PADDLE_NNODES": str(len(plan.nodes)),
-        "PADDLE_LOCAL_SIZE": str(plan.nodes[rank.node].ranks),
-        "PADDLE_CURRENT_ENDPOINT": endpoints[rank.rank],
-        "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints),
-        **dict.fromkeys(("PADDLE_GLOBAL_SIZE", "PADDLE_TRAINERS_NUM"), str(len(plan.ranks))),
-        **dict.fromkeys(("PADDLE_GLOBAL_RANK", "PADDLE_TRAINER_ID"), str(rank.rank)),
-        **dict.fromkeys(("PADDLE_LOCAL_RANK", "PADDLE_RANK_IN_NODE"), str(rank.local_rank)),
-    }
-    if plan.device != "cpu":
-        values["FLAGS_selected_gpus" if plan.device == "gpu" else "FLAGS_selected_npus"] = str(rank.device_id)
-    return values

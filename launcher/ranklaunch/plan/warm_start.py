@@ -6,11 +6,12 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
-from ranklaunch.node.orders import StandbyOrder
-from ranklaunch.node.programs import TRAINER
+from ranklaunch.frameworks import framework_of
 from ranklaunch.plan import environment
 from ranklaunch.plan.binding import Node
 from ranklaunch.spec.model import Device, JobSpec
+from ranklaunch.wire.orders import StandbyOrder
+from ranklaunch_worker.protocol import TRAINER
 
 _MORE_THAN_ONE_COMMAND = re.compile(r"[;&|<>()`\n]")
 _LITERAL = re.compile(r"[\w./+@%:,=][\w./+@%:,=-]*")
@@ -20,7 +21,7 @@ _PERSONAL = ("BASH_ENV", "PYTHONSAFEPATH", "GLOG_log_dir", "MS_PROFILER_OPTIONS"
 
 def may_start_warm(spec: JobSpec) -> bool:
     # MindSpore fixes its default checkpoint folder as it is imported, so the ranks must share theirs.
-    return spec.warm_start and spec.framework == "mindspore" and spec.cwd == "workdir"
+    return spec.warm_start and framework_of(spec).starts_warm and spec.cwd == "workdir"
 
 
 def standby_order(

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from ranklaunch.frameworks import framework_of
 from ranklaunch.spec import recipes
 from ranklaunch.spec.command import placeholders
 from ranklaunch.spec.document import FieldPath
@@ -36,10 +37,6 @@ _SET_BY_LAUNCHER = {
     "MS_WORKER_NUM": "; it follows from resources",
     "RANK_TABLE_FILE": "; name your table in ascend.rank_table",
 }
-_SET_FOR_PADDLE = re.compile(
-    r"PADDLE_(MASTER|NNODES|(GLOBAL|LOCAL)_(SIZE|RANK)|TRAINER_(ID|ENDPOINTS)|TRAINERS_NUM|RANK_IN_NODE"
-    r"|CURRENT_ENDPOINT)|FLAGS_selected_[gn]pus"
-)
 
 
 def problems(spec: JobSpec) -> Iterator[Problem]:
@@ -56,7 +53,7 @@ def problems(spec: JobSpec) -> Iterator[Problem]:
     yield from _resource_problems(spec)
     yield from _length_problems(spec)
     for name in spec.env:
-        if name in _SET_BY_LAUNCHER or (spec.framework == "paddle" and _SET_FOR_PADDLE.fullmatch(name)):
+        if name in _SET_BY_LAUNCHER or (name and re.fullmatch(framework_of(spec).reserved, name)):
             instead = _SET_BY_LAUNCHER.get(name, "")
             yield ("env", name), f"the launcher sets this for each rank. Remove it{instead}."
         elif not re.fullmatch(r"[^=:\s\0]+", name):
@@ -84,7 +81,7 @@ def _recipe_problems(spec: JobSpec, recipe: str) -> Iterator[Problem]:
                     _suggest(used, known) if known else "A recipe's params may name only the spec's inputs."
                 )
                 yield ("params", name), f"${{{used}}} is not defined. {hint}"
-    if spec.framework != "mindspore":
+    if not framework_of(spec).runs_recipes:
         yield ("framework",), "recipes train with MindSpore. Remove this field, or use run."
     if spec.checkpoints.watch:
         yield ("checkpoints", "watch"), "is for scripts; a recipe hands in its own checkpoints. Remove it."

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ranklaunch.errors import LaunchError
-from ranklaunch.node.files import describe
+from ranklaunch.files import describe
 from ranklaunch.store import durable
 from ranklaunch.store.paths import inside, is_inside
 

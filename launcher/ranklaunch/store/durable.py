@@ -42,11 +42,15 @@ def link_or_copy(source: str, target: str) -> None:
         sync(Path(target))
 
 
-def append(path: Path, data: bytes) -> int:
+def append(path: Path | str, data: bytes) -> int:
     """Returns the file's new size."""
-    with open(path, "ab") as file:
-        file.write(data)
-        return file.tell()
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)  # `open` takes twice as long
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+        return os.lseek(descriptor, 0, os.SEEK_CUR)
+    finally:
+        os.close(descriptor)
 
 
 class JsonLines:

@@ -39,7 +39,7 @@ def append_chunk(root: Path, source: Source, when: float, data: bytes) -> None:
     try:
         end = append(path, data)
     except FileNotFoundError:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
         end = append(path, data)
     append(index, _INDEX_ENTRY.pack(end, when))
 
@@ -98,7 +98,7 @@ class LogCursor:
                 yield entry
                 self._entries_read += 1  # only now, so that a reader that was interrupted skips nothing
         if complete:  # a driver that died may have written bytes and not their entry
-            info = self.path.stat()
+            info = os.stat(self.path)
             yield info.st_size, self._time or info.st_mtime
 
     def _next_entries(self) -> list[tuple[int, float]]:
@@ -116,8 +116,8 @@ def _named(pattern: re.Pattern[str], folder: Path) -> list[re.Match[str]]:
         return []
 
 
-def _paths(root: Path, source: Source) -> tuple[Path, Path]:
+def _paths(root: Path, source: Source) -> tuple[str, str]:
     """Of the bytes, and of their index."""
     role = "scheduler" if source.rank == SCHEDULER else f"rank-{source.rank}"
-    name = f"attempt-{source.attempt}/{role}.{source.stream}"
-    return root / name, root / f"{name}.index"
+    path = f"{root}/attempt-{source.attempt}/{role}.{source.stream}"
+    return path, f"{path}.index"

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ranklaunch.curves import Curve, json_number
+
 # Keys of the status that nothing else in the folder shows. A `status` event records each change of them.
 RECORDED_KEYS = ("device", "total_steps", "epochs", "scores", "best_step", "rescue_folders")
-_NO_RANK = dict.fromkeys(("host", "device", "pid", "supervisor_pid", "phase"))
+_NO_RANK = dict.fromkeys(("host", "device", "pid", "supervisor_pid", "agent_pid", "phase"))
 
 
 def rebuilt_status(
@@ -36,23 +38,16 @@ def rebuilt_status(
         if event["kind"] == "attempt":
             ranks, started, status["step"] = event["ranks"], event["attempt"], event["from_step"]
     steps: dict[int, int] = {}  # by rank, in the last attempt
-    latest: dict[str, tuple[tuple[int, int], dict[int, Any]]] = {}  # by name: attempt and step, then by rank
+    latest: dict[str, tuple[int, Curve]] = {}  # by name: the last attempt that reported it
     for point in points:
         status["furthest_step"] = max(status.get("furthest_step", -1), point["step"])
         if point["attempt"] == started:
             steps[point["rank"]] = point["step"]
-        name, moment = point["name"], (point["attempt"], point["step"])
-        if name not in latest or moment > latest[name][0]:
-            latest[name] = moment, {}
-        if moment == latest[name][0]:
-            latest[name][1][point["rank"]] = point["value"]
+        if (name := point["name"]) not in latest or point["attempt"] > latest[name][0]:
+            latest[name] = point["attempt"], Curve(length=1)
+        latest[name][1].add(point["step"], point["rank"], float(point["value"]))
     if steps:
         status["step"] = max(steps.values())
     status["ranks"] = [{"rank": rank, "step": steps.get(rank), **_NO_RANK} for rank in range(ranks)]
-    status["metrics"] = {name: _mean(list(values.values())) for name, (_, values) in latest.items()}
+    status["metrics"] = {name: json_number(curve.last_mean) for name, (_, curve) in latest.items()}
     return status
-
-
-def _mean(values: list[Any]) -> Any:
-    """A value that is not finite is stored as a word."""
-    return next((value for value in values if isinstance(value, str)), None) or sum(values) / len(values)

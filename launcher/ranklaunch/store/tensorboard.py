@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
+from ranklaunch.curves import Curve
 from ranklaunch.store import tfevents
 from ranklaunch.store.durable import append
 
@@ -14,11 +15,6 @@ RANKS_SHOWN = 8  # each is a line in every chart
 PATIENCE_SECONDS = 30  # of a mean, for ranks that may never report that metric
 LARGEST_IMAGE_BYTES = 4 << 20  # the driver's loop stands still while it computes the checksum
 _IMAGE_FILE_BYTES = 4 << 20  # a mirror sends a file that has grown again, whole
-
-
-class _Reports(NamedTuple):
-    since: float
-    by_rank: dict[int, float]
 
 
 class AttemptBoard:
@@ -29,7 +25,7 @@ class AttemptBoard:
         self._file_name = f"events.out.tfevents.attempt-{attempt:06}"  # they are read in the order of names
         self._image_bytes = 0
         self._first_step: int | None = None
-        self._waiting: dict[str, dict[int, _Reports]] = {}  # by metric and step, oldest first
+        self._waiting: defaultdict[str, Curve] = defaultdict(Curve)  # by metric
         self._last_mean: dict[str, int] = {}  # by metric, its step
 
     def add_scalars(self, rank: int, points: Sequence[tuple[float, int, Mapping[str, float]]]) -> None:
@@ -51,34 +47,33 @@ class AttemptBoard:
 
     def flush(self) -> None:
         """The attempt is over, and no further rank will report."""
-        times = [reports.since for steps in self._waiting.values() for reports in steps.values()]
+        times = [reports.since for curve in self._waiting.values() for reports in curve.steps.values()]
         if times:
             self._write("mean", min(times), self._overdue(math.inf), self._first_step)
 
     def _completed_by(self, rank: int, when: float, step: int, values: Mapping[str, float]) -> list[bytes]:
         records = []
         for name, value in values.items():
-            steps = self._waiting.setdefault(name, {})
-            by_rank = steps.setdefault(step, _Reports(when, {})).by_rank
-            by_rank[rank] = value
-            while len(by_rank) == self._ranks and step in steps:  # every rank is past the earlier steps too
+            curve = self._waiting[name]
+            is_whole = len(curve.add(step, rank, value, when).by_rank) == self._ranks
+            while is_whole and step in curve.steps:  # every rank is past the earlier steps too
                 records += self._take_oldest(name)
         return records
 
     def _overdue(self, before: float) -> list[bytes]:
         records = []
-        for name, steps in self._waiting.items():
-            while steps and next(iter(steps.values())).since < before:
+        for name, curve in self._waiting.items():
+            while curve.steps and next(iter(curve.steps.values())).since < before:
                 records += self._take_oldest(name)
         return records
 
     def _take_oldest(self, name: str) -> list[bytes]:
-        step = next(iter(self._waiting[name]))
-        since, by_rank = self._waiting[name].pop(step)
-        if len(by_rank) < self._ranks and step <= self._last_mean.get(name, -math.inf):
+        step = next(iter(self._waiting[name].steps))
+        reports = self._waiting[name].steps.pop(step)
+        if len(reports.by_rank) < self._ranks and step <= self._last_mean.get(name, -math.inf):
             return []  # a latecomer: TensorBoard would drop the means from its step on
         self._last_mean[name] = step
-        return [tfevents.scalars(since, step, {name: sum(by_rank.values()) / len(by_rank)})]
+        return [tfevents.scalars(reports.since, step, {name: reports.mean})]
 
     def _write(
         self, folder: str, when: float, records: list[bytes], replaces_from: int | None, part: str = ""

@@ -17,8 +17,8 @@ from typing import BinaryIO
 from pathspec import GitIgnoreSpec
 
 import ranklaunch
+from ranklaunch import files
 from ranklaunch.errors import InputError, LaunchError
-from ranklaunch.node import files
 from ranklaunch.spec import secret_names
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.spec.secrets import Secrets, secrets_of

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import datetime
 import fcntl
+import functools
 import json
 import math
 import os
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import ranklaunch
+from ranklaunch.curves import json_number
 from ranklaunch.errors import InputError
 from ranklaunch.store import logs
 from ranklaunch.store.durable import append, replace_file
@@ -25,6 +27,7 @@ from ranklaunch.store.runs import runs_root
 from ranklaunch.store.tensorboard import AttemptBoard
 
 _RESERVE_BYTES = 256 << 10  # given up when the disk is full, so that the run can still say so
+_quoted = functools.lru_cache(1 << 13)(json.dumps)
 
 
 class RunWriter:
@@ -139,10 +142,12 @@ class RunWriter:
             self._board.flush()
 
     def add_metrics(
-        self, attempt: int, rank: int, points: Sequence[tuple[float, int, Mapping[str, float]]]
+        self, attempt: int, by_rank: Mapping[int, Sequence[tuple[float, int, Mapping[str, float]]]]
     ) -> None:
         path = self.run.metrics_file(attempt)
-        lines = "".join(_point_lines(attempt, rank, *point) for point in points).encode()
+        lines = "".join(
+            _point_lines(attempt, rank, *point) for rank in by_rank for point in by_rank[rank]
+        ).encode()
         try:
             append(path, lines)
         except FileNotFoundError:
@@ -150,7 +155,8 @@ class RunWriter:
             append(path, lines)
         if self._board:
             with self._board_is_optional():
-                self._board.add_scalars(rank, points)
+                for rank, points in by_rank.items():
+                    self._board.add_scalars(rank, points)
 
     @contextlib.contextmanager
     def _board_is_optional(self) -> Iterator[None]:
@@ -193,11 +199,6 @@ def new_run_id(name: str) -> str:
     return f"{slug}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
-def json_number(value: float) -> float | str:
-    """JSON has no NaN or infinity, so these become the words that `float` reads back."""
-    return value if math.isfinite(value) else json.dumps(value)
-
-
 def _is_torn(lines: Path) -> bool:
     with contextlib.suppress(FileNotFoundError), open(lines, "rb") as file:
         return os.pread(file.fileno(), 1, max(0, file.seek(0, os.SEEK_END) - 1)) not in (b"", b"\n")
@@ -206,10 +207,9 @@ def _is_torn(lines: Path) -> bool:
 
 def _point_lines(attempt: int, rank: int, when: float, step: int, values: Mapping[str, float]) -> str:
     """Encoding what the lines share only once makes this several times quicker than a dict for each."""
-    start = json.dumps({"attempt": attempt, "rank": rank, "step": step, "time": when})[:-1]
+    start = f'{{"attempt": {attempt}, "rank": {rank}, "step": {step}, "time": {when}, "name": '
     return "".join(
-        f'{start}, "name": {json.dumps(name)}, "value": {_json_text(value)}}}\n'
-        for name, value in values.items()
+        [f'{start}{_quoted(name)}, "value": {_json_text(value)}}}\n' for name, value in values.items()]
     )
 
 

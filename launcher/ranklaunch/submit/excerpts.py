@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from ranklaunch.node.files import write_at
+from ranklaunch.files import write_at
 from ranklaunch.store import copies, parts
 from ranklaunch.store.paths import inside
 from ranklaunch.store.run import RunFolder

@@ -11,12 +11,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, BinaryIO
 
+from ranklaunch.curves import Curve
 from ranklaunch.store.run import POINT_KEYS
 from ranklaunch.views.summary import number, table
 from ranklaunch.views.terminal import harmless
 
 Point = Mapping[str, Any]
-Steps = dict[int, dict[int, float]]  # one metric's values, by step and rank
 _NOT_TAKEN_AS_TEXT = re.compile(
     r"^(?=[\W\d])"  # formulas, numbers, amounts, times and most dates
     r"|^(?=(?:true|false) *$)"
@@ -27,9 +27,9 @@ _NOT_TAKEN_AS_TEXT = re.compile(
 )
 
 
-def standing_values(points: Iterable[Point]) -> dict[str, Steps]:
+def standing_values(points: Iterable[Point]) -> dict[str, Curve]:
     """By metric, in no order. A later attempt replaces what it goes back on."""
-    by_name: defaultdict[str, Steps] = defaultdict(dict)
+    by_name: defaultdict[str, Curve] = defaultdict(Curve)
     attempt = 0
     renewed: set[tuple[str, int]] = set()
     first_step = -math.inf  # of this attempt; up to there, earlier attempts have left values
@@ -37,24 +37,18 @@ def standing_values(points: Iterable[Point]) -> dict[str, Steps]:
         name, step = point["name"], point["step"]
         if point["attempt"] != attempt:
             attempt, first_step, renewed = point["attempt"], step, set()
-            for steps in by_name.values():
-                for undone in [later for later in steps if later > first_step]:
-                    del steps[undone]
-        ranks = by_name[name].setdefault(step, {})
+            for curve in by_name.values():
+                curve.go_back_to(first_step)
         if step <= first_step and (name, step) not in renewed:
             renewed.add((name, step))
-            ranks.clear()  # no mean mixes attempts, even if this one has fewer ranks
-        ranks[point["rank"]] = float(point["value"])
-    return {name: steps for name, steps in by_name.items() if steps}
-
-
-def means(steps: Steps) -> dict[int, float]:
-    return {step: sum(ranks.values()) / len(ranks) for step, ranks in sorted(steps.items())}
+            by_name[name].steps.pop(step, None)  # no mean mixes attempts, even if this one has fewer ranks
+        by_name[name].add(step, point["rank"], float(point["value"]))
+    return {name: curve for name, curve in by_name.items() if curve.steps}
 
 
 def curves(points: Iterable[Point]) -> dict[str, dict[int, float]]:
     """For each metric, the ranks' mean at each step."""
-    return {name: means(steps) for name, steps in sorted(standing_values(points).items())}
+    return {name: curve.means() for name, curve in sorted(standing_values(points).items())}
 
 
 def summary_table(points: Iterable[Point]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 
+from ranklaunch.frameworks import framework_of
 from ranklaunch.plan import environment
 from ranklaunch.plan.binding import Plan
 from ranklaunch.plan.placement import COLLECTIVES
@@ -15,7 +16,7 @@ from ranklaunch.views.terminal import harmless
 
 def plan_text(spec: JobSpec, plan: Plan) -> str:
     secrets = Secrets.of(spec)
-    ports = environment.MEETING_PORTS[: environment.port_count(spec, plan)]
+    ports = environment.MEETING_PORTS[: framework_of(spec).port_count(plan)]
     attempt = environment.Attempt(1, ports, environment.HCCL_PORTS[0] if plan.device == "ascend" else None)
 
     def section(title: str, launch: environment.Launch) -> str:
@@ -34,11 +35,7 @@ def plan_text(spec: JobSpec, plan: Plan) -> str:
         cpus = f", CPUs {rank_ranges(rank.cpus)}" if rank.cpus else ""
         title = f"rank {rank.rank}: host {plan.nodes[rank.node].host}, device {rank.card}{cpus}"
         parts.append(section(title, environment.rank_launch(spec, plan, rank, attempt)))
-    if environment.needs_scheduler(spec, plan):
-        parts.append(
-            section(
-                f"scheduler: host {plan.nodes[0].host}", environment.scheduler_launch(spec, plan, attempt)
-            )
-        )
+    if scheduler := environment.scheduler_launch(spec, plan, attempt):
+        parts.append(section(f"scheduler: host {plan.nodes[0].host}", scheduler))
     parts.append(f"rank table:\n{plan.table.rstrip()}" if plan.table else "rank table: none")
     return harmless("\n\n".join(parts))

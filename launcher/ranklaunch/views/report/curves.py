@@ -7,12 +7,12 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ranklaunch.views.metrics import Steps, means
+from ranklaunch.curves import Curve
 from ranklaunch.views.summary import TIMINGS
 
 
 @dataclass
-class Curve:
+class Drawing:
     """None stands where nothing is finite, and breaks the line."""
 
     reported: int  # steps, before thinning
@@ -27,10 +27,10 @@ def in_reading_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (name != "loss", name[:4] != "val/", name in TIMINGS, name))
 
 
-def thinned(values: Steps, most_points: int) -> Curve:
+def thinned(values: Curve, most_points: int) -> Drawing:
     """Each stretch of steps keeps its lowest and highest mean, with the extremes of any rank in it."""
-    mean = means(values)
-    steps, curve = list(mean), Curve(len(mean))
+    mean = values.means()
+    steps, curve = list(mean), Drawing(len(mean))
     width = 1 if len(steps) <= most_points else math.ceil(2 * len(steps) / most_points)
     for start in range(0, len(steps), width):
         stretch = steps[start : start + width]
@@ -41,7 +41,7 @@ def thinned(values: Steps, most_points: int) -> Curve:
         kept = {step for step in (steps[0], steps[-1]) if step in stretch}
         if finite:
             kept |= {min(finite, key=mean.__getitem__), max(finite, key=mean.__getitem__)}
-        of_ranks = [value for step in finite for value in values[step].values()]
+        of_ranks = [value for step in finite for value in values.steps[step].by_rank.values()]
         for step in sorted(kept) or stretch[:1]:
             is_finite = math.isfinite(mean[step])
             curve.steps.append(step)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,11 +41,11 @@ class Excerpt:
 def excerpt(run: RunFolder, notable: Collection[int], budget: int) -> Excerpt:
     """`budget` is in bytes of the page. Notable ranks and late attempts are the last to be left out."""
     root = run.logs
-    found = [source for source in sources(root) if is_inside(run.path, LogCursor(root, source).path)]
+    found = [source for source in sources(root) if is_inside(run.path, Path(LogCursor(root, source).path))]
     found.sort(key=lambda s: (s.rank not in notable, s.rank != 0, -s.attempt, s.rank == SCHEDULER, s.rank))
     chosen = sorted(found[: max(2, budget // _LEAST_BYTES_A_STREAM)])
     result = Excerpt(chosen, [], 0, len(found) - len(chosen))
-    sizes = (LogCursor(root, source).path.stat().st_size for source in chosen)
+    sizes = (os.path.getsize(LogCursor(root, source).path) for source in chosen)
     smallest_first = sorted((size, index) for index, size in enumerate(sizes))
     for done, (size, index) in enumerate(smallest_first):  # what a short stream leaves goes to the longer
         lines = _both_ends(root, chosen[index], index, size, budget // (len(chosen) - done))

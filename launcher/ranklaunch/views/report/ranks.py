@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ranklaunch.control.pace import COMPUTE, DATA, STEP
-from ranklaunch.views.metrics import Steps
+from ranklaunch.curves import Curve
 from ranklaunch.views.report.curves import in_reading_order
 
 _COSTS = (DATA, COMPUTE, STEP)
@@ -37,7 +37,7 @@ class RankTable:
 
 
 def rank_table(
-    status: Mapping[str, Any], values: Mapping[str, Steps], notable: Collection[int], most_rows: int
+    status: Mapping[str, Any], values: Mapping[str, Curve], notable: Collection[int], most_rows: int
 ) -> RankTable:
     """If not all fit: the notable ranks, then those whose own work takes longest."""
     names = [name for name in in_reading_order(values) if not name.startswith("val/")]  # the gang's own
@@ -54,11 +54,11 @@ def rank_table(
     return RankTable(columns, rows, longest if {*_COSTS[:2]} & {*columns} else 0.0)
 
 
-def _medians(steps: Steps) -> dict[int, float]:
+def _medians(curve: Curve) -> dict[int, float]:
     """Not means, since a first step that compiles the graph would outweigh hundreds."""
     by_rank: defaultdict[int, list[float]] = defaultdict(list)
-    for ranks in steps.values():
-        for rank, value in ranks.items():
+    for reports in curve.steps.values():
+        for rank, value in reports.by_rank.items():
             if math.isfinite(value):
                 by_rank[rank].append(value)
     return {rank: statistics.median(values) for rank, values in by_rank.items()}

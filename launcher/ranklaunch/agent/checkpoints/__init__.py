@@ -1,0 +1,1 @@
+"""Finding the checkpoints that ranks have written (`watch`), and announcing them (`staging`)."""

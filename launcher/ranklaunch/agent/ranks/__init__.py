@@ -1,0 +1,1 @@
+"""Starting a rank's processes, following them and ending them. Start reading at `supervisor`."""

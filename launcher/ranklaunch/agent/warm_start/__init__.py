@@ -1,0 +1,1 @@
+"""Ranks forked from a process that has already imported MindSpore. Start reading at `standby`."""

@@ -1,0 +1,102 @@
+"""Finding, hashing, writing and unpacking files, on a node or on the driver."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import os
+import tarfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TypedDict
+
+from ranklaunch.errors import LaunchError
+
+CODE_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml", ".cfg", ".ini")
+
+blocks_hashed = 0  # by this process; while it grows, a long wait for files is not in vain
+
+
+class FileEntry(TypedDict):
+    name: str  # relative to the folder that is collected
+    source: str
+    size: int
+    sha256: str
+
+
+def describe(path: Path, name: str) -> FileEntry:
+    global blocks_hashed
+    digest, size = hashlib.sha256(), 0
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+            size += len(block)
+            blocks_hashed += 1
+    return {"name": name, "source": str(path), "size": size, "sha256": digest.hexdigest()}
+
+
+def describe_all(named: Iterable[tuple[Path, str]], room: float) -> tuple[list[FileEntry], list[str]]:
+    """The files, and what could not be read. One of more than `room` bytes gets no hash."""
+    entries: list[FileEntry] = []
+    problems = []
+    for path, name in named:
+        try:
+            size = path.stat().st_size
+            unread: FileEntry = {"name": name, "source": str(path), "size": size, "sha256": ""}
+            entries.append(describe(path, name) if size <= room else unread)
+        except OSError as error:
+            problems.append(f"{name}: {error.strerror}")
+    return entries, problems
+
+
+def describe_folder(folder: Path, left_out: Callable[[str], None] = lambda name: None) -> list[FileEntry]:
+    """With what its links lead to. `left_out` hears of a broken link, a loop, a pipe and the like."""
+
+    def below(parent: Path, above: tuple[Path, ...]) -> Iterator[FileEntry]:
+        for path in sorted(parent.iterdir()):
+            if path.is_file():
+                yield describe(path, str(path.relative_to(folder)))
+            elif path.is_dir() and not any(outer.is_relative_to(path.resolve()) for outer in above):
+                yield from below(path, (*above, path.resolve()))
+            else:
+                left_out(str(path.relative_to(folder)))
+
+    return list(below(folder, (folder.resolve(),)))
+
+
+def read_at(path: str, offset: int, size: int) -> bytes:
+    with open(path, "rb") as file:
+        return os.pread(file.fileno(), size, offset)
+
+
+def matching(
+    folder: Path, patterns: Iterable[str], skipped: Sequence[str], with_links: bool = False
+) -> Iterator[Path]:
+    """Files that match, or lie in a folder that matches; never what is under `skipped`."""
+    outside = [path for path in skipped if not folder.is_relative_to(path)]
+    for pattern in patterns:
+        for name in glob.iglob(pattern, root_dir=folder, recursive=True):
+            match = folder / name
+            for path in match.rglob("*") if match.is_dir() else [match]:
+                is_wanted = with_links if path.is_symlink() else path.is_file()
+                if is_wanted and not any(map(path.is_relative_to, outside)):
+                    yield path
+
+
+def write_at(path: Path, offset: int, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            # A link may lead anywhere, but nothing may be written through one.
+            if not (folder / member.name).parent.resolve().is_relative_to(folder.resolve()):
+                raise LaunchError(f"{archive} holds {member.name}, which leads outside it. Pack it again.")
+            (folder / member.name).unlink(missing_ok=True)
+            tar.extraction_filter = lambda member, _: member
+            tar.extract(member, folder)

@@ -1,0 +1,1 @@
+"""The real driver and agents without Ray, for tests and benchmarks."""
