@@ -1,7 +1,5 @@
 """A node's agent: it answers the driver, has the ranks' actors start and end them, and gathers their news."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections import defaultdict

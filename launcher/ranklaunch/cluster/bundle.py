@@ -1,7 +1,5 @@
 """Our own code as one archive, since other nodes have only Ray and the ranks' Python."""
 
-from __future__ import annotations
-
 import functools
 import io
 import zipfile

@@ -1,7 +1,5 @@
 """The driver's end of `ray_host`: one host of a private Ray, here or behind ssh or srun."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import contextlib

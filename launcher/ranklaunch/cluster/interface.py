@@ -1,7 +1,5 @@
 """What the driver needs of a cluster. `ray_cluster` provides it, and so do the tests' simulations."""
 
-from __future__ import annotations
-
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A reservation on Ray: a bundle for each node, which holds its agent and an actor for each rank."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """A Ray of the job's own: a head on this machine and, given hosts, a node on each over ssh or srun."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import ipaddress

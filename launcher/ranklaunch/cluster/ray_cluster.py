@@ -1,7 +1,5 @@
 """The cluster that a job runs on: a private Ray that we start, or one that we join."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import importlib

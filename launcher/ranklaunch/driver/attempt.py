@@ -1,7 +1,5 @@
 """One attempt, as the driver carries it out: starting, stopping and ending its processes."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import math

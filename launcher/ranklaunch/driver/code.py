@@ -1,7 +1,5 @@
 """Shipping the workdir to the other nodes, and keeping their code the same as this machine's."""
 
-from __future__ import annotations
-
 import asyncio
 import tempfile
 from collections.abc import Callable, Mapping

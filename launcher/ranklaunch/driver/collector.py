@@ -4,8 +4,6 @@ The order is what keeps them safe: transfer and check the hash, fsync, commit th
 then prune the older ones and free the node's copy.
 """
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 import shutil

@@ -1,7 +1,5 @@
 """A driver in a process of its own, which outlives the command that started it."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import subprocess

@@ -1,7 +1,5 @@
 """The diagnostic log's lines for what the state machine hears and decides."""
 
-from __future__ import annotations
-
 from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Failure
 from ranklaunch.text import rank_ranges

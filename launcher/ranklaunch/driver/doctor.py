@@ -1,7 +1,5 @@
 """Checking the nodes the way a job would meet them, and ending with a real all-reduce."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import json

@@ -4,8 +4,6 @@ The driver reads the store once and passes the bytes to every node that lacks th
 neither a client for the store nor its credentials.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -3,8 +3,6 @@
 Nothing piles up in the driver meanwhile: the ranks train on, and their news waits on the nodes.
 """
 
-from __future__ import annotations
-
 import asyncio
 import threading
 import time

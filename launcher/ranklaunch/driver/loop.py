@@ -1,7 +1,5 @@
 """The one loop: events go into the state machine, and its actions are carried out."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import math

@@ -1,7 +1,5 @@
 """Keeps the mirror up, in two threads: one sends files, one the heartbeat. An outage delays only them."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import threading

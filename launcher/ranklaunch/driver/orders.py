@@ -1,7 +1,5 @@
 """Telling each agent what to start and what to collect."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 

@@ -4,8 +4,6 @@ Each node has a rescue folder for that (see `agent.host.rescue`). The status lis
 hold something, so that a later attempt, or a later driver, collects it.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import errno

@@ -1,7 +1,5 @@
 """How long the end of an attempt waits for a node that is handing over its files."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """The standing poll of each agent, and telling a lost actor from a lost node."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import math

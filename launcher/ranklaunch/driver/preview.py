@@ -1,7 +1,5 @@
 """The plan that a run would get, without starting any training."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Reserving a whole gang, or saying why that cannot be."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Callable, Sequence

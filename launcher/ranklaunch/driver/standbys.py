@@ -1,7 +1,5 @@
 """A standby on each node. This machine's starts on a guess, so that its import overlaps Ray's start."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import glob

@@ -1,7 +1,5 @@
 """Reading the rank table that a user or a platform has written."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Files between the driver and a node, in chunks, a few at a time."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import ctypes

@@ -3,8 +3,6 @@
 It outlives attempts, so a restart costs only the training processes.
 """
 
-from __future__ import annotations
-
 import asyncio
 import random
 import sys

@@ -1,7 +1,5 @@
 """What a node tells the driver. Times are by the node's clock."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import TypedDict

@@ -1,7 +1,5 @@
 """What the driver has planned for a node: its processes, its standby and the outputs to collect."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import TypedDict
 

@@ -1,7 +1,5 @@
 """What can be asked of an agent. The type in brackets is the reply's."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Announcing a rank's checkpoints: those that it hands in, and the files that are watched."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Collecting the checkpoint files that an unchanged script writes, once they are finished."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -4,8 +4,6 @@ A claim is a Unix socket with an abstract name: it needs no shared folder or per
 ends with its process however that dies.
 """
 
-from __future__ import annotations
-
 import contextlib
 import socket
 import struct

@@ -1,7 +1,5 @@
 """The work that an agent does on its machine, apart from running ranks."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import socket

@@ -1,7 +1,5 @@
 """Once for each node: the spec's `setup`, and the Python that the ranks will use."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """A rank's own working folder, for `cwd: per_rank`."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

@@ -5,8 +5,6 @@ once it has them. If the plan is still there when the folder is cleared, as afte
 the outputs first move to a rescue folder, which nothing clears until a driver has collected it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import json

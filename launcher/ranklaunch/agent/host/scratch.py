@@ -1,7 +1,5 @@
 """A private temporary folder that goes when its process does, however that ends."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

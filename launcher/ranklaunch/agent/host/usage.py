@@ -1,7 +1,5 @@
 """The CPU and memory that a node's ranks use, from one pass over its processes."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections import defaultdict

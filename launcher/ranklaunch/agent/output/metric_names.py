@@ -1,7 +1,5 @@
 """A bound on a rank's metric names, of which every one gets a row in the status and a chart."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 MAX_NAMES = 5_000

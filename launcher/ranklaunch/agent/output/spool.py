@@ -4,8 +4,6 @@ If the driver falls behind, it waits in files on the node, and training goes on.
 both ends a Ray call, so steps and output travel together once a second. Any other event leaves at once.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

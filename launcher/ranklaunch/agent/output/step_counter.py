@@ -1,7 +1,5 @@
 """Turning positions within epochs into steps that count on across them."""
 
-from __future__ import annotations
-
 _COUNTS_ON = -1  # as an epoch's length: the script's steps already count on across epochs
 
 

@@ -1,7 +1,5 @@
 """One output stream of a process: secrets masked, and whole lines for those who read along."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 

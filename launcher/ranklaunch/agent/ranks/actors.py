@@ -1,7 +1,5 @@
 """The agent's end of its ranks' actors: asking them, hearing them, and noticing when one is lost."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

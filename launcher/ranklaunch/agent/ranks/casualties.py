@@ -5,8 +5,6 @@ tells of its beginning and its end through the start-up hook. Of other programs,
 docs/scripts.md states the rules.
 """
 
-from __future__ import annotations
-
 import math
 import os
 import re

@@ -5,8 +5,6 @@ comes in, the pid and the exit code go out. Any further input announces a stop, 
 input is the order to kill. Given a pid, it guards that child instead, which a standby has started.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import json

@@ -1,7 +1,5 @@
 """The Unix socket between a node's agent and a rank's actor. The agent asks; the actor replies and tells."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import itertools

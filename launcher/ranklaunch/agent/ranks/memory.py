@@ -1,7 +1,5 @@
 """Telling the kernel's out-of-memory killer from any other SIGKILL."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The supervisor's end of a guarded process: its output, its pid and how it ended."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import fcntl

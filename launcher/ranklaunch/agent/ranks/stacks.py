@@ -1,7 +1,5 @@
 """The Python stack of a live process, even one that is blocked in native code."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import json

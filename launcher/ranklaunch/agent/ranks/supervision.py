@@ -1,7 +1,5 @@
 """One attempt of one rank, or of the scheduler: from its start until all that it left is handed over."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import json

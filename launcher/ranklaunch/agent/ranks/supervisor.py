@@ -1,7 +1,5 @@
 """What runs in a rank's actor. It supervises that rank; the node's first also supervises the scheduler."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import shutil

@@ -4,8 +4,6 @@ Some rank is always first, so every start has this pause. A signal ends it, and 
 It has to come from outside, since `init()` holds the GIL.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

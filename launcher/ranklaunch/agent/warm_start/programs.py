@@ -4,8 +4,6 @@ It cannot if it does nothing else first. One that sets OMP_NUM_THREADS and then 
 whatever is not plainly harmless is started plainly.
 """
 
-from __future__ import annotations
-
 import ast
 import os
 import sys

@@ -1,7 +1,5 @@
 """The owner's and the supervisors' ends of a node's standby (`ranklaunch_worker.standby`)."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import json
