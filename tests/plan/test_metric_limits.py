@@ -1,8 +1,7 @@
 """The limits on metrics in docs/limits.md."""
 
 from ranklaunch.agent.output import patterns
-from ranklaunch.agent.output.metric_lines import LONGEST_LINE, MetricLines
-from ranklaunch.agent.output.metric_names import LONGEST_NAME, MAX_NAMES
+from ranklaunch.agent.output.metric_lines import LONGEST_LINE, LONGEST_NAME, MAX_NAMES, MetricLines
 from ranklaunch.agent.output.step_counter import StepCounter
 
 ACCURACY = r"acc=(?P<acc>\S+)"
@@ -47,14 +46,14 @@ def test_a_long_line_gets_a_notice_only_if_its_end_may_hold_metrics():
 def test_printed_and_reported_names_share_one_limit():
     lines = reader()
     reported = {f"layer{index}": 1.0 for index in range(MAX_NAMES - 1)}
-    assert lines.names.admit(reported) == reported
+    assert lines.admit(reported) == reported
     assert values(lines, "step: 1 loss: 1 a_loss: 2\nstep: 2 b_loss: 3 loss: 4") == [{"loss": 1}, {"loss": 4}]
-    assert lines.names.admit({"new": 1, "layer0": 2}) == {"layer0": 2}
+    assert lines.admit({"new": 1, "layer0": 2}) == {"layer0": 2}
     [notice] = lines.take_notices()
     assert "5,000 metric names" in notice and lines.take_notices() == []
 
 
 def test_the_length_of_a_name():
     lines = reader()
-    assert lines.names.admit({"a" * LONGEST_NAME: 1, "b" * (LONGEST_NAME + 1): 2}) == {"a" * LONGEST_NAME: 1}
+    assert lines.admit({"a" * LONGEST_NAME: 1, "b" * (LONGEST_NAME + 1): 2}) == {"a" * LONGEST_NAME: 1}
     assert "over 250 characters" in lines.take_notices()[0]

@@ -63,9 +63,8 @@ class Problem(Message):
         return cls(str(error), is_full)
 
     def error(self, prefix: str = "") -> Exception:
-        error = (RuntimeError if self.trace else DiskFull if self.is_disk_full else LaunchError)(
-            prefix + self.text
-        )
+        kind = RuntimeError if self.trace else DiskFull if self.is_disk_full else LaunchError
+        error = kind(prefix + self.text)
         error.__cause__ = RuntimeError(self.trace) if self.trace else None
         return error
 

@@ -54,14 +54,13 @@ class PrivateFolder:
             own = target / entry.name
             if str(entry) in skipped or entry.name in (".git", "__pycache__") or own.is_symlink():
                 continue
-            if entry.is_dir() and not entry.is_symlink() and _is_small(entry):
+            is_link = entry.is_symlink()
+            if entry.is_dir() and not is_link and _is_small(entry):
                 self._made[own] = None
                 self._fill(entry, own, skipped, is_copied)
             elif own.exists() and not _is_outdated_code(own, entry):
                 continue
-            elif (
-                entry.is_file() and not entry.is_symlink() and os.access(entry, os.R_OK) and is_copied(entry)
-            ):
+            elif entry.is_file() and not is_link and os.access(entry, os.R_OK) and is_copied(entry):
                 self._made[own] = Path(shutil.copy2(entry, own)).stat().st_mtime_ns
             else:
                 own.unlink(missing_ok=True)

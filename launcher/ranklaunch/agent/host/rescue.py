@@ -91,9 +91,8 @@ def rescued(scratch: str, target: str, room: float) -> dict[int, Listing]:
         return {}
     listings = {}
     for folder in Path(target).glob("rank-[0-9]*"):
-        found = (
-            (path, str(path.relative_to(folder))) for path in sorted(folder.rglob("*")) if path.is_file()
-        )
+        paths = filter(Path.is_file, sorted(folder.rglob("*")))
+        found = ((path, str(path.relative_to(folder))) for path in paths)
         listings[int(folder.name.removeprefix("rank-"))] = Listing(*files.describe_all(found, room))
     return listings
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ranklaunch.agent.output.metric_names import MetricNames
 from ranklaunch.agent.output.patterns import Patterns
 from ranklaunch.agent.output.step_counter import StepCounter
 
 Point = tuple[int, dict[str, float]]
 
 LONGEST_LINE = 10_000
+MAX_NAMES = 5_000  # of a rank's metrics, since every one gets a row in the status and a chart
+LONGEST_NAME = 250
 # These patterns read lines whose white space has been squeezed, so none of them backtracks far.
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan\b|inf(?:inity)?\b)"
 _IS = r"(?: ?[:=]| is\b) ?"
@@ -40,7 +41,7 @@ class MetricLines:
     def __init__(self, patterns: Sequence[str], common_lines: bool, counter: StepCounter) -> None:
         self.counter = counter
         self._notices: dict[str, bool] = {}  # whether each has been taken
-        self.names = MetricNames(self._notify)
+        self._names: set[str] = set()
         self._patterns = Patterns(patterns, self._notify)
         self._common_lines = common_lines
         self._epoch: int | None = None
@@ -53,6 +54,10 @@ class MetricLines:
     def follow(self, step: int) -> None:
         """Take a step that the script reported itself, for lines that name none."""
         self._step, self._has_steps = step, True
+
+    def admit(self, values: Mapping[str, float]) -> dict[str, float]:
+        """The values whose names are within the limits. A name that passed once always does."""
+        return {name: values[name] for name in values if name in self._names or self._add_name(name)}
 
     def take_notices(self) -> list[str]:
         """What the user should know about limits that were reached; each comes once."""
@@ -73,7 +78,7 @@ class MetricLines:
             found = self._common(" ".join(line.split()), doubted) if self._may_be_common(line) else _Line()
             self._add_own([groups[index] for groups in matches if index in groups], found)
             if found.values:
-                found.values = self.names.admit(found.values)
+                found.values = self.admit(found.values)
             if found.epoch is not None:
                 self._epoch = found.epoch
             if found.position is not None and found.is_global:
@@ -88,6 +93,18 @@ class MetricLines:
 
     def _notify(self, text: str) -> None:
         self._notices.setdefault(text, False)
+
+    def _add_name(self, name: str) -> bool:
+        if len(name) > LONGEST_NAME:
+            self._notify(f"a metric whose name has over {LONGEST_NAME} characters is not kept. Shorten it.")
+        elif len(self._names) >= MAX_NAMES:
+            self._notify(
+                f"a rank has {MAX_NAMES:,} metric names, so further ones are not kept. "
+                "Check whether a step or another changing value is part of the names."
+            )
+        else:
+            self._names.add(name)
+        return name in self._names
 
     def _cut(self, line: str) -> str:
         if self._patterns.in_use or self._may_be_common(line[LONGEST_LINE:]):

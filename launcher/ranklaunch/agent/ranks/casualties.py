@@ -61,9 +61,8 @@ class Program:
         return bool(self.error and self.error.get("vanished"))
 
     def is_named(self, pattern: str = _TRAINING_NAME) -> bool:
-        return bool(
-            re.fullmatch(pattern, os.path.basename(self.script).removesuffix(".py").rpartition(".")[2])
-        )
+        name = os.path.basename(self.script).removesuffix(".py").rpartition(".")[2]
+        return bool(re.fullmatch(pattern, name))
 
 
 class Casualties:

@@ -135,11 +135,8 @@ def main() -> None:
     try:
         child = _start(request)
     except OSError as error:
-        print(
-            f"cannot run {error.filename or request['argv'][0]}: {error.strerror}",
-            file=sys.stderr,
-            flush=True,
-        )
+        culprit = error.filename or request["argv"][0]
+        print(f"cannot run {culprit}: {error.strerror}", file=sys.stderr, flush=True)
         _tell(code=127 if isinstance(error, FileNotFoundError) else 126, killed=False)
         return
     _guard(child.pid)

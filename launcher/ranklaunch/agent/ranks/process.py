@@ -87,14 +87,12 @@ class GuardedProcess:
         self._read_guard()
         output = []
         for stream, pipe in list(self._pipes.items()):
-            try:
+            data = None
+            with contextlib.suppress(BlockingIOError):
                 data = os.read(pipe, _PIPE_BYTES)
-                at_end = not data
-            except BlockingIOError:
-                data, at_end = b"", False
             if data:
                 output.append((stream, data))
-            if at_end or self.gone:
+            if data == b"" or self.gone:
                 os.close(self._pipes.pop(stream))
         return output
 

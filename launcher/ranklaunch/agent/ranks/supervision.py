@@ -90,11 +90,8 @@ class Supervision:
     @property
     def pid(self) -> int | None:
         """The training process, which may sit behind a shell."""
-        return (
-            self._trainer_pid
-            if self._trainer_pid and psutil.pid_exists(self._trainer_pid)
-            else self.process.pid
-        )
+        trainer = self._trainer_pid
+        return trainer if trainer and psutil.pid_exists(trainer) else self.process.pid
 
     def release(self) -> None:
         while self._waiting_pids:
@@ -304,7 +301,7 @@ class Supervision:
                 self._emit_printed(math.inf)  # they may decide which checkpoint is the best
                 self._staging.add(message["step"], message["folder"])
             case "metrics":
-                values = self._lines.names.admit(message["values"])
+                values = self._lines.admit(message["values"])
                 self._reported_names.update(values)
                 self._lines.follow(message["step"])
                 self._staging.note_step(message["step"], message["time"])

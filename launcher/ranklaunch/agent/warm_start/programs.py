@@ -32,18 +32,16 @@ def examine(arguments: Sequence[str], cwd: str, env: Mapping[str, str], lib: Pat
     """`arguments` are Python's: `SCRIPT ...` or `-m MODULE ...`."""
     is_module = arguments[0] == "-m"
     first = os.path.realpath(cwd) if is_module else str(Path(cwd, arguments[0]).resolve().parent)
-    reader = _Reader(
-        [Path(cwd, folder) for folder in (first, *env.get("PYTHONPATH", "").split(":")) if folder]
-    )
+    search_path = first, *env.get("PYTHONPATH", "").split(":")
+    reader = _Reader([Path(cwd, folder) for folder in search_path if folder])
     if not is_module:
         files, entry = [Path(cwd, arguments[0])], arguments[0]
     elif arguments[1] == TRAINER:
         own_module, is_own, _ = arguments[2].partition(":")  # is imported before the trainer
         if is_own:
             reader.reaches_mindspore(reader.files_of(own_module))
-        return Program(
-            str(lib.joinpath(*TRAINER.split("."), "__main__.py")), first, ("mindspore", f"{TRAINER}.loop")
-        )
+        entry = str(lib.joinpath(*TRAINER.split("."), "__main__.py"))
+        return Program(entry, first, ("mindspore", f"{TRAINER}.loop"))
     else:
         files = reader.files_of(f"{arguments[1]}.__main__")
         entry = str(files[-1]) if files else ""
@@ -83,16 +81,13 @@ class _Reader:
             statements = ast.parse(source).body
         except (OSError, SyntaxError, ValueError, RecursionError):
             raise Unfit from None
-        for statement in statements:
-            if self._is_reached_by(statement, file, is_told=not is_entry or b"mindspore" in source):
-                return True
-        return False
+        is_told = not is_entry or b"mindspore" in source
+        return any(self._is_reached_by(statement, file, is_told) for statement in statements)
 
     def _is_reached_by(self, statement: ast.stmt, file: Path, is_told: bool) -> bool:
         def unfit(what: str) -> Unfit:
-            return Unfit(
-                f"{file.name}:{statement.lineno} {what} before importing MindSpore" if is_told else ""
-            )
+            reason = f"{file.name}:{statement.lineno} {what} before importing MindSpore"
+            return Unfit(reason if is_told else "")
 
         if not isinstance(statement, ast.Import | ast.ImportFrom):
             if not _only_defines(statement):

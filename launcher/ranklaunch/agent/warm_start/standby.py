@@ -69,9 +69,8 @@ class Standby:
             listener.listen(socket.SOMAXCONN)
             setting = asdict(program) | {"spares": order["spares"], "refills": order["refills"]}
             setting |= {"lifeline": lifeline, "listener": listener.fileno(), "guard": guard.COMMAND}
-            setting["guards_linking"] = {
-                name: os.environ[name] for name in os.environ if name.startswith("LD_")
-            }
+            linking = {name: value for name, value in os.environ.items() if name.startswith("LD_")}
+            setting["guards_linking"] = linking
             self._process = subprocess.Popen(
                 [order["python"], "-c", _PROGRAM, json.dumps(setting), _ROOM],
                 env=order["env"] | {"PYTHONPATH": ":".join(paths), protocol.ROOM_VARIABLE: _ROOM},

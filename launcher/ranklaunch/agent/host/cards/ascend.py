@@ -36,22 +36,7 @@ def ascend_cards(env: Mapping[str, str]) -> list[Card]:
 
 def mounted_chips(env: Mapping[str, str]) -> dict[int, Chip]:
     """By physical id."""
-    return _by_physical_id(_list_chips(env), system.device_files("davinci"))
-
-
-def _list_chips(env: Mapping[str, str]) -> list[Chip]:
-    chips = npu_smi.parse_info(system.run_tool("npu-smi", "info", env=env))
-    mapping = npu_smi.parse_mapping(system.run_tool("npu-smi", "info", "-m", env=env))
-    mapped = {(chip.npu, chip.number): chip for chip in mapping}
-    for chip in chips:
-        if twin := mapped.get((chip.npu, chip.number)):
-            chip.logical = twin.logical
-            if chip.physical is None:
-                chip.physical = twin.physical
-    return sorted(chips or mapping, key=lambda chip: (chip.npu, chip.number))
-
-
-def _by_physical_id(chips: list[Chip], mounted: list[int]) -> dict[int, Chip]:
+    chips, mounted = _list_chips(env), system.device_files("davinci")
     ids = [chip.physical for chip in chips if chip.physical is not None]
     if len(set(ids)) < len(chips):
         # Older generations state no physical id. Their NPU number is usually it, but can be a slot.
@@ -64,3 +49,15 @@ def _by_physical_id(chips: list[Chip], mounted: list[int]) -> dict[int, Chip]:
     if mounted and set(mounted) < set(found):  # a container that sees more than it was given
         return {physical: found[physical] for physical in mounted}
     return found
+
+
+def _list_chips(env: Mapping[str, str]) -> list[Chip]:
+    chips = npu_smi.parse_info(system.run_tool("npu-smi", "info", env=env))
+    mapping = npu_smi.parse_mapping(system.run_tool("npu-smi", "info", "-m", env=env))
+    mapped = {(chip.npu, chip.number): chip for chip in mapping}
+    for chip in chips:
+        if twin := mapped.get((chip.npu, chip.number)):
+            chip.logical = twin.logical
+            if chip.physical is None:
+                chip.physical = twin.physical
+    return sorted(chips or mapping, key=lambda chip: (chip.npu, chip.number))

@@ -45,16 +45,12 @@ def run_tool(name: str, *arguments: str, env: Mapping[str, str]) -> str:
         return ""
     finally:
         if process.returncode is None:
-            _abandon(process)
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            # A tool stuck inside a broken driver survives even SIGKILL, so this wait has a limit too.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=1)
     return output.decode(errors="replace") if process.returncode == 0 else ""
-
-
-def _abandon(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL)
-    # A tool stuck inside a broken driver survives even SIGKILL, so this wait has a limit too.
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.communicate(timeout=1)
 
 
 def device_files(prefix: str) -> list[int]:
