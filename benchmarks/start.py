@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.launchers import Trial, under_launch, under_msrun
 from benchmarks.rows import Row, alternate
+from ranklaunch.cluster.interface import Target
 from ranklaunch.cluster.private import PrivateRay
 
 
@@ -39,7 +40,7 @@ def _seconds(start: AbstractContextManager[Trial]) -> float:
 @contextlib.contextmanager
 def _standing_cluster() -> Iterator[dict[str, str]]:
     """The environment in which `launch` joins it."""
-    ray = PrivateRay((), None, None)
+    ray = PrivateRay(Target())
     with contextlib.closing(asyncio.new_event_loop()) as loop:
         try:
             yield ray.env | {"RAY_ADDRESS": loop.run_until_complete(ray.start())}

@@ -8,17 +8,8 @@ from pathlib import Path
 import ranklaunch
 import ranklaunch_worker
 
-_FOR_NODES = (
-    "__init__",
-    "background",
-    "errors",
-    "files",
-    "text",
-    "agent/**/*",
-    "wire/*",
-    "cluster/ray_host",
-    "cluster/__init__",
-)
+_SHARED_MODULES = ("__init__", "background", "errors", "files", "text")
+_FOR_NODES = (*_SHARED_MODULES, "agent/**/*", "wire/*", "cluster/ray_host", "cluster/__init__")
 
 
 @functools.cache

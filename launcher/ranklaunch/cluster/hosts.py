@@ -147,10 +147,10 @@ class Host:
         if self._is_this_machine and await process.wait() < 0:
             raise RayLost("the process that hosts Ray on this machine was killed")
         said = (await process.stderr.read()).decode(errors="replace").strip().rpartition("\n")[2]
-        remedy = {
+        remedies = {
             255: f"Check that `ssh {self.name} true` works without a question.",
             97: "Install Ray there, and name that interpreter with --hosts-python.",
-        }.get(
-            await process.wait(), "Check that it has Python 3.10 or later, and room in its temporary folder."
-        )
+        }
+        otherwise = "Check that it has Python 3.10 or later, and room in its temporary folder."
+        remedy = remedies.get(await process.wait(), otherwise)
         raise LaunchError(f"cannot use {self.name}: {said.rstrip('.')}. {remedy}")

@@ -8,13 +8,12 @@ import resource
 import secrets
 import socket
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable
 
 import psutil
 
 from ranklaunch.cluster.hosts import Host, srun_command, ssh_command
-from ranklaunch.cluster.interface import RayLost
+from ranklaunch.cluster.interface import RayLost, Target
 from ranklaunch.errors import LaunchError
 
 HOST_LEASE_SECONDS = 15
@@ -25,23 +24,20 @@ _LEAST_OPEN_FILES = 128  # enough for eight ranks; with 48, Ray's head stops ans
 class PrivateRay:
     def __init__(
         self,
-        hosts: Sequence[str],
-        python: str | None,
-        srun_addresses: Mapping[str, str] | None,
+        target: Target,
         on_death: Callable[[str], None] = lambda what: None,
         on_logs: Callable[[str, str], None] = lambda host, text: None,
     ) -> None:
         self._on_death = on_death
         self._watching: list[asyncio.Future[None]] = []
-        pythons = [python] if python else [sys.executable, "python3", "python"]
+        hosts, by_srun = target.hosts, target.srun_addresses
+        pythons = [target.hosts_python] if target.hosts_python else [sys.executable, "python3", "python"]
         self._head = Host("this machine")
-        if srun_addresses is None:
+        if by_srun is None:
             own = next((name for name in hosts if _is_this_machine(name)), None)
             self._others = [Host(name, ssh_command(name, pythons)) for name in hosts if name != own]
         else:
-            self._others = [
-                Host(name, srun_command(name, pythons), at) for name, at in srun_addresses.items()
-            ]
+            self._others = [Host(name, srun_command(name, pythons), at) for name, at in by_srun.items()]
         for host in (self._head, *self._others):
             host.on_logs = on_logs
         self.head_takes_ranks = len(self._others) < len(hosts) or not hosts
@@ -81,13 +77,9 @@ class PrivateRay:
         _allow_enough_open_files()
         await _all_or_every_error(host.connect() for host in (self._head, *self._others))
         routes = (_own_address_toward(host.address) for host in self._others)
-        self.own_address = next(
-            (own for own in routes if not ipaddress.ip_address(own).is_loopback), "127.0.0.1"
-        )
-        self._head_address = await self._head.start(
-            self._order(self.own_address, self.head_takes_ranks, None)
-        )
-        self._watch(self._head)
+        outward = (own for own in routes if not ipaddress.ip_address(own).is_loopback)
+        self.own_address = next(outward, "127.0.0.1")
+        self._head_address = await self._start_on(self._head, self.own_address, self.head_takes_ranks, None)
         await _all_or_every_error(self._join(host) for host in self._others)
         return self._head_address
 
@@ -117,24 +109,19 @@ class PrivateRay:
         await asyncio.gather(*(host.close() for host in (self._head, *self._others)))
 
     async def _join(self, host: Host) -> None:
-        await host.start(self._order(host.address, True, HOST_LEASE_SECONDS))
-        self._watch(host)
+        await self._start_on(host, host.address, True, HOST_LEASE_SECONDS)
 
-    def _watch(self, host: Host) -> None:
+    async def _start_on(self, host: Host, address: str, takes_ranks: bool, lease: float | None) -> str:
+        """Start Ray there, and watch for its death. Returns the head's address."""
+
         async def watch() -> None:
             if what := await host.until_ray_dies():
                 self._on_death(what)
 
+        order = {"head": self._head_address, "address": address, "takes_ranks": takes_ranks, "lease": lease}
+        head_address = await host.start(order | {"env": self.env})
         self._watching.append(asyncio.ensure_future(watch()))
-
-    def _order(self, address: str, takes_ranks: bool, lease: float | None) -> dict[str, Any]:
-        return {
-            "head": self._head_address,
-            "address": address,
-            "takes_ranks": takes_ranks,
-            "lease": lease,
-            "env": self.env,
-        }
+        return head_address
 
 
 async def _all_or_every_error(jobs: Iterable[Awaitable[None]]) -> None:

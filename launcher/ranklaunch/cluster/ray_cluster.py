@@ -31,17 +31,9 @@ class RayCluster(Cluster):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._broken = asyncio.Event()
-        self._private = (
-            None
-            if target.address
-            else PrivateRay(
-                target.hosts,
-                target.hosts_python,
-                target.srun_addresses,
-                self._break,
-                lambda *news: self.on_logs(*news),
-            )
-        )
+        self._private: PrivateRay | None = None
+        if not target.address:
+            self._private = PrivateRay(target, self._break, lambda *news: self.on_logs(*news))
         self._probing: asyncio.Future[None] | None = None
         self._ray: Any = None
         self._is_joining = False
@@ -98,9 +90,8 @@ class RayCluster(Cluster):
         """Ray lists a lost node for another minute; we do not."""
         if self._private and seek_lost_nodes:
             self._private.revive()
-        nodes = [
-            node for node in await self.ask(self._ray.nodes) if node["Alive"] and node["Resources"].get("CPU")
-        ]
+        listed = await self.ask(self._ray.nodes)
+        nodes = [node for node in listed if node["Alive"] and node["Resources"].get("CPU")]
         if private := self._private:
             nodes.sort(key=lambda node: private.position_of(node["NodeManagerAddress"]))
         answering = await asyncio.gather(*(self._answers(node) for node in nodes))
@@ -132,10 +123,19 @@ class RayCluster(Cluster):
         self._quiet.close()
 
     def _join(self, address: str, options: dict[str, Any]) -> Any:
+        import ray
+
         try:
-            return _connect(address, options)
+            ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
+        except Exception as error:  # Ray has no one class for these
+            reason = str(error).strip().partition("\n")[0]
+            raise LaunchError(
+                f"cannot join the Ray cluster at {address}: {reason} Run launch on one of the cluster's "
+                "nodes, with the same Ray version and, if it has one, its token in RAY_AUTH_TOKEN."
+            ) from None
         finally:
             self._is_joining = False
+        return ray
 
     async def _probe(self, address: str) -> None:
         host, _, port = address.rpartition(":")
@@ -168,23 +168,8 @@ class RayCluster(Cluster):
             broken.cancel()
 
     async def _answers(self, node: dict[str, Any]) -> bool:
-        return node["NodeID"] not in self.suspects or await _listens(
-            node["NodeManagerAddress"], node["NodeManagerPort"]
-        )
-
-
-def _connect(address: str, options: dict[str, Any]) -> Any:
-    import ray
-
-    try:
-        ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
-    except Exception as error:  # Ray has no one class for these
-        reason = str(error).strip().partition("\n")[0]
-        raise LaunchError(
-            f"cannot join the Ray cluster at {address}: {reason} Run launch on one of the cluster's nodes, "
-            "with the same Ray version and, if it has one, its token in RAY_AUTH_TOKEN."
-        ) from None
-    return ray
+        is_suspect = node["NodeID"] in self.suspects
+        return not is_suspect or await _listens(node["NodeManagerAddress"], node["NodeManagerPort"])
 
 
 async def _check_address(address: str) -> None:

@@ -5,8 +5,6 @@ and behind ssh: it reports what is installed, waits for the order to start, repo
 any death of Ray's own processes, and leaves when its input ends or, given a lease, falls silent.
 """
 
-from __future__ import annotations
-
 import contextlib
 import importlib.metadata
 import json
@@ -28,6 +26,22 @@ _LONGEST_RAY_FOLDER = 36  # Ray adds some 70 bytes, and a socket's path may have
 _SERVERS = ("gcs_server", "raylet")
 _LOOK_SECONDS = 0.25
 _LOG_END_BYTES = 2000  # four of them, in JSON, must fit the driver's 64 KiB for a line
+
+
+class _Servers:
+    """Ray's own processes on this host."""
+
+    def __init__(self) -> None:
+        self._names: dict[int, str] = {}
+
+    def find_new_and_dead(self) -> str | None:
+        for pid in guard.descendants():
+            if (name := _name_and_state(pid)[0]) in _SERVERS:
+                self._names[pid] = name
+        return self.dead()
+
+    def dead(self) -> str | None:
+        return next((name for pid, name in self._names.items() if _name_and_state(pid)[1] in "ZX"), None)
 
 
 def main(folder: str) -> None:
@@ -55,10 +69,7 @@ def _serve(order: dict[str, Any], folder: Path, ray_folder: Path) -> None:
         )
     (folder / scratch.GROUP_FILE).write_text(str(starter.pid))
     servers = _Servers()
-    while starter.poll() is None:
-        if dead := servers.find_new_and_dead():
-            _tell(died=dead, logs=_ends_of_logs(ray_folder))
-            return
+    while starter.poll() is None and not servers.find_new_and_dead():
         if select.select([0], [], [], 0.05)[0] and not os.read(0, 4096):
             return
     if dead := servers.find_new_and_dead():
@@ -96,29 +107,12 @@ def _ends_of_logs(ray_folder: Path) -> str:
     return "\n".join(ends)
 
 
-class _Servers:
-    """Ray's own processes on this host."""
-
-    def __init__(self) -> None:
-        self._names: dict[int, str] = {}
-
-    def find_new_and_dead(self) -> str | None:
-        for pid in guard.descendants():
-            if (name := _name_and_state(pid)[0]) in _SERVERS:
-                self._names[pid] = name
-        return self.dead()
-
-    def dead(self) -> str | None:
-        return next((name for pid, name in self._names.items() if _name_and_state(pid)[1] in "ZX"), None)
-
-
 def _name_and_state(pid: int) -> tuple[str, str]:
     try:
-        name, _, rest = (
-            Path(f"/proc/{pid}/stat").read_text(errors="replace").partition("(")[2].rpartition(") ")
-        )
+        stat = Path(f"/proc/{pid}/stat").read_text(errors="replace")
     except OSError:
         return "", "X"
+    name, _, rest = stat.partition("(")[2].rpartition(") ")
     return name, rest[:1]
 
 
