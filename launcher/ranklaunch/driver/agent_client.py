@@ -43,9 +43,8 @@ class AgentClient:
         self.open_requests += is_work
         try:
             answer = asyncio.wrap_future(self.actors.send(request))
-            answer.add_done_callback(
-                lambda done: done.cancelled() or done.exception()
-            )  # seen, if nobody waits
+            # An error counts as seen, if nobody waits.
+            answer.add_done_callback(lambda done: done.cancelled() or done.exception())
             await asyncio.wait([answer, self._lost], return_when=asyncio.FIRST_COMPLETED)
             reply = answer.result()
         except Exception as error:  # the agent's own come as a Problem, so it is gone

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import replace
 from typing import Any
@@ -31,29 +32,23 @@ from ranklaunch.wire.events import CheckpointStaged, ImageStaged
 from ranklaunch.wire.messages import R, Request
 
 _STACK_SECONDS = 7  # a second more than an agent gives each of its ranks
-Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Future[None]]
 
 
 class Attempt:
     def __init__(
-        self,
-        number: int,
-        spec: JobSpec,
-        group: WorkerGroup,
-        recorder: Recorder,
-        post: Callable[[ev.Event], None],
-        spawn: Spawn,
+        self, number: int, group: WorkerGroup, recorder: Recorder, post: Callable[[ev.Event], None]
     ) -> None:
-        self.number, self.spec, self.group, self.recorder = number, spec, group, recorder
+        self.number, self.spec, self.group, self.recorder = number, group.spec, group, recorder
         self.has_failed = False
         self.news = NewsDesk(self, post)
-        self._post, self._spawn = post, spawn
-        self._collector = Collector(spec, number, recorder)
+        self._post, self._spawn = post, group.listener.spawn
+        self._collector = Collector(self.spec, number, recorder)
         self._outputs = Outputs(number, group, recorder, self.fail_with)
-        self._patience = Patience(spec.timeouts)
+        self._patience = Patience(self.spec.timeouts)
         self._has_processes = self._is_ending = self._only_outputs_remain = False
         self._starting: asyncio.Future[None]
         self._transfers: set[asyncio.Future[None]] = set()
+        self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)  # by rank
 
     # Orders from the machine
 
@@ -108,11 +103,10 @@ class Attempt:
     # News from the nodes
 
     def receive(self, agent: AgentClient, staged: CheckpointStaged | ImageStaged) -> None:
-        self._track(
-            self._receive_image(agent, staged)
-            if isinstance(staged, ImageStaged)
-            else self._receive_checkpoint(agent, staged)
-        )
+        if isinstance(staged, ImageStaged):
+            self._track(self._receive_image(agent, staged))
+        else:
+            self._track(self._receive_checkpoint(agent, staged))
 
     def fail(self, failure: Failure) -> None:
         self.has_failed = True
@@ -127,9 +121,8 @@ class Attempt:
             case ActorNeverCame():
                 self.fail(Failure("actor_lost", message, now, blame=Blame.LOST))
             case DiskFull():
-                self.fail(
-                    Failure("disk_full", f"the disk is full {error}", now, retry=False, advice=DISK_ADVICE)
-                )
+                message = f"the disk is full {error}"
+                self.fail(Failure("disk_full", message, now, retry=False, advice=DISK_ADVICE))
             case LaunchError(exit_code=code):
                 self.fail(Failure(getattr(error, "kind", kind), message, now, exit_code=code, retry=False))
             case OSError():
@@ -162,11 +155,9 @@ class Attempt:
             from_step = checkpoint.step if checkpoint else None
 
             self._has_processes = True
-            supervisors = [pid for agent in group.agents for pid in agent.actors.rank_pids]
-            agents = [agent.facts.pid for agent in group.agents]
-            recorder.attempt_started(self.number, plan, supervisors, agents, from_step)
+            recorder.attempt_started(self.number, plan, group.agents, from_step)
             self._post(ev.Started(self.number, len(plan.ranks), from_step))
-            orders = Orders(spec, group, setting, recorder, from_step or 0)
+            orders = Orders(group, setting, recorder, from_step or 0)
             starts = map(orders.start, plan.ranks_by_node(), standbys, self._outputs.plan_rescue())
             await every(map(self._ask, group.agents, starts))
 
@@ -198,7 +189,7 @@ class Attempt:
 
     async def _receive_checkpoint(self, agent: AgentClient, staged: CheckpointStaged) -> None:
         rank, step = staged.rank, staged.step
-        async with self._collector.turn_of(rank):
+        async with self._turns[rank]:  # a rank's checkpoints arrive in the order in which it saved them
             if staged.left_out:
                 self.recorder.warn(
                     f"rank {rank}'s checkpoint of step {step} lacks {some_of(staged.left_out)}: "

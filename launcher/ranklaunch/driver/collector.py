@@ -64,11 +64,6 @@ class Collector:
         self._waiting: _Commit | None = None  # the newest, until it begins
         self._committing = asyncio.Lock()
         self._receiving_image = asyncio.Lock()
-        self._in_turn: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
-
-    def turn_of(self, rank: int) -> asyncio.Lock:
-        """A rank's checkpoints arrive in the order in which it saved them."""
-        return self._in_turn[rank]
 
     async def receive(self, agent: AgentPeer, staged: CheckpointStaged) -> None:
         rank = staged.rank
@@ -178,9 +173,8 @@ class Collector:
         folders, files, copies, shards = {}, {}, set(), _by_shard(checkpoint)
         for rank in plan.ranks:
             shard = rank.rank if checkpoint.parts == len(plan.ranks) else 0
-            folder = folders[rank.rank] = (
-                f"{restore_folder(plan.nodes[rank.node].scratch)}/{self._attempt}-{shard}"
-            )
+            scratch = plan.nodes[rank.node].scratch
+            folder = folders[rank.rank] = f"{restore_folder(scratch)}/{self._attempt}-{shard}"
             weights = shards[shard].weights_file_of(shard)
             files[rank.rank] = f"{folder}/{weights}" if weights else ""
             copies.add((group.agents[rank.node], shard, folder))

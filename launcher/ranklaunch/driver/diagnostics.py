@@ -20,9 +20,8 @@ def of_action(action: ev.Action) -> str:
         case ev.Restart(cause, delay):
             return f"decided: restart in {delay:g} s, for {_of_failure(cause.failure)}"
         case ev.Finish(state, exit_code, cause):
-            return f"decided: {state}, exit code {exit_code}" + (
-                f", for {_of_failure(cause.failure)}" if cause else ""
-            )
+            why = f", for {_of_failure(cause.failure)}" if cause else ""
+            return f"decided: {state}, exit code {exit_code}{why}"
         case ev.ReleaseBarrier(ranks):
             return f"decided: rank {rank_ranges(ranks)} may leave"
     return f"decided: {action}"

@@ -49,12 +49,11 @@ class _Examination:
                 await self._cluster.open()
                 spec = spec or await self._every_node_and_card()
                 await self._check_nodes(spec)
-                if framework_of(spec).runs_recipes and all(f.level != "FAIL" for f in self._findings):
+                can_reduce = framework_of(spec).runs_recipes
+                if can_reduce and all(finding.level != "FAIL" for finding in self._findings):
                     await self._all_reduce(spec)
                 else:
-                    reason = (
-                        "a check above failed" if framework_of(spec).runs_recipes else "it needs MindSpore"
-                    )
+                    reason = "a check above failed" if can_reduce else "it needs MindSpore"
                     self._findings.append(Finding(_WHOLE_JOB, "skipped", "all-reduce", reason))
         finally:
             await self._cluster.close()
@@ -78,9 +77,8 @@ class _Examination:
             topic = "setup" if "in `setup`" in text else "cards"
             self._findings.append(Finding(_WHOLE_JOB, "warning", topic, text))
 
-        group = WorkerGroup(
-            spec, self._cluster, Listener(tell=self._tell, warn=warn, environment=self._secrets.add_from)
-        )
+        listener = Listener(tell=self._tell, warn=warn, environment=self._secrets.add_from)
+        group = WorkerGroup(spec, self._cluster, listener)
         try:
             await group.reserve()
             nodes = await every(self._check_node(spec, group, index) for index in range(len(group.agents)))
@@ -111,10 +109,7 @@ class _Examination:
                 node = await (
                     group.with_all_addresses(agent, node) if group.table else group.with_cards(index, node)
                 )
-                needs_addresses = (
-                    group.device == "ascend" and spec.ascend.rank_table == "auto" and not group.table
-                )
-                found = list(health.cards(place, node, needs_addresses))
+                found = list(health.cards(place, node, group.generates_table))
                 add(found)
                 return node if all(finding.level != "FAIL" for finding in found) else None
         return None

@@ -39,13 +39,12 @@ class Inputs:
     async def stage(self, agents: Sequence[AgentClient], nodes: Sequence[Node]) -> list[dict[str, str]]:
         """For each node, the local path of each input."""
         paths: list[dict[str, str]] = [{} for _ in nodes]
+        pairs = list(zip(agents, nodes, strict=True))
         for name, source in self._spec.inputs.items():
             if "://" in source:
-                found = await self._stage(name, source, agents, nodes)
+                found = await self._stage(name, source, pairs)
             else:
-                found = await every(
-                    self._in_place(name, source, *pair) for pair in zip(agents, nodes, strict=True)
-                )
+                found = await every(self._in_place(name, source, *pair) for pair in pairs)
             for of_node, path in zip(paths, found, strict=True):
                 of_node[name] = path
         return paths
@@ -60,19 +59,15 @@ class Inputs:
             "have it copied."
         )
 
-    async def _stage(
-        self, name: str, url: str, agents: Sequence[AgentClient], nodes: Sequence[Node]
-    ) -> list[str]:
+    async def _stage(self, name: str, url: str, pairs: Sequence[tuple[AgentClient, Node]]) -> list[str]:
         if url not in self._listings:
             self._listings[url] = await in_background(lambda: _list(Location(url, self._env)))
         listing = self._listings[url]
-        pairs = list(zip(agents, nodes, strict=True))
         places = await every(agent.ask(rq.OpenInput(listing.key, node.env)) for agent, node in pairs)
-        lacking = [agent for agent, (_, is_cached) in zip(agents, places, strict=True) if not is_cached]
+        lacking = [agent for (agent, _), (_, is_cached) in zip(pairs, places, strict=True) if not is_cached]
         size = f"{len(listing.sizes):,} file(s), {sum(listing.sizes.values()) / 1e6:,.1f} MB"
-        self._tell(
-            f"inputs.{name} ({size}): " + (f"staging on {len(lacking)} node(s)" if lacking else "cached")
-        )
+        doing = f"staging on {len(lacking)} node(s)" if lacking else "cached"
+        self._tell(f"inputs.{name} ({size}): {doing}")
         own_name = os.path.basename(listing.location.path)
         for batch in _batches(listing.sizes) if lacking else ():
             contents = await in_background(lambda: _read(listing.location, batch))  # noqa: B023  (awaited here)
@@ -115,9 +110,8 @@ def _read(location: Location, batch: Sequence[Piece]) -> list[bytes]:
     paths = [f"{location.path}/{name}".rstrip("/") for name, _, _ in wanted]
     starts, ends = [offset for _, offset, _ in wanted], [offset + size for _, offset, size in wanted]
     with location.explained("read"):
-        contents = dict(
-            zip(wanted, location.fs.cat_ranges(paths, starts, ends) if wanted else [], strict=True)
-        )
+        found = location.fs.cat_ranges(paths, starts, ends) if wanted else []
+        contents = dict(zip(wanted, found, strict=True))
         for (name, _, size), data in contents.items():
             if isinstance(data, Exception):
                 raise data

@@ -18,9 +18,8 @@ from ranklaunch.control.failures import Cause, Failure
 from ranklaunch.control.machine import Machine, State
 from ranklaunch.driver import diagnostics
 from ranklaunch.driver.attempt import Attempt
-from ranklaunch.driver.leases import LEASE, bridge_stalls
 from ranklaunch.driver.mirroring import Mirroring
-from ranklaunch.driver.polling import Listener
+from ranklaunch.driver.polling import LEASE, Listener, bridge_stalls
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.spec.model import JobSpec
@@ -137,9 +136,8 @@ class Driver:
                     self._serve(request)
             self._recorder.flush()
             awake = time.monotonic()
-            await asyncio.sleep(
-                _RUNNING_TICK_SECONDS if self._machine.state is State.RUNNING else _TICK_SECONDS
-            )
+            is_running = self._machine.state is State.RUNNING
+            await asyncio.sleep(_RUNNING_TICK_SECONDS if is_running else _TICK_SECONDS)
 
     def _serve(self, request: str) -> None:
         async def take_stacks() -> None:
@@ -156,9 +154,8 @@ class Driver:
             self._recorder.tell("press Ctrl-C again to end at once")
         self._was_asked_to_stop = True
         if at_once or self._outcome.done():
-            self._leave_at = min(
-                self._leave_at, time.monotonic() + (0 if at_once else self._spec.timeouts.stop)
-            )
+            grace = 0 if at_once else self._spec.timeouts.stop
+            self._leave_at = min(self._leave_at, time.monotonic() + grace)
         if self._machine.state is not State.WAITING:
             self._attempt.hurry()
         self._post(ev.StopRequested(exit_code, at_once))
@@ -184,9 +181,7 @@ class Driver:
         match action:
             case ev.StartAttempt(number):
                 self._recorder.attempt_ordered(number)
-                self._attempt = Attempt(
-                    number, self._spec, self._group, self._recorder, self._post, self._spawn
-                )
+                self._attempt = Attempt(number, self._group, self._recorder, self._post)
                 self._attempt.start()
             case ev.ReleaseBarrier(ranks):
                 self._spawn(self._attempt.release_barrier(ranks))

@@ -45,8 +45,8 @@ class NewsDesk:
                 self._on_actor_lost(agent, event)
             elif event.attempt != attempt.number:
                 recorder.diagnose(f"too late: {event}", f"the agent on {agent.host}")
-            elif not self._on_process(agent, event) and event.rank != ev.SCHEDULER:
-                self._on_rank(agent, event)
+            else:
+                self._on_process(agent, event)
         recorder.write_metrics()
         recorder.note_usage(news.usage)
 
@@ -62,8 +62,8 @@ class NewsDesk:
                 "checkpoint was collected. The pattern is relative to the rank's working folder."
             )
 
-    def _on_process(self, agent: AgentClient, event: wire.RankEvent) -> bool:
-        """Whether it was one of those that count for the scheduler too."""
+    def _on_process(self, agent: AgentClient, event: wire.RankEvent) -> None:
+        """Of the scheduler's events, only the first three kinds count."""
         recorder, rank = self._recorder, event.rank
         match event:
             case wire.Ended():
@@ -77,17 +77,15 @@ class NewsDesk:
                 blamed = None if rank == ev.SCHEDULER else rank
                 failure = Failure("supervision", message, time.time(), blamed, retry=may_pass, advice=advice)
                 self._attempt.fail(failure)
-            case _:
-                return False
-        return True
+            case _ if rank != ev.SCHEDULER:
+                self._on_rank(agent, event)
 
     def _on_rank(self, agent: AgentClient, event: wire.RankEvent) -> None:
         attempt, recorder, rank = self._attempt, self._recorder, event.rank
         match event:
             case wire.Metrics(points=points, epochs=epochs):
-                recorder.add_metrics(
-                    rank, [(when - agent.clock_lead, step, values) for when, step, values in points]
-                )
+                lead = agent.clock_lead
+                recorder.add_metrics(rank, [(when - lead, step, values) for when, step, values in points])
                 if any(epochs):
                     recorder.update(epochs=list(epochs))
                 for step in dict.fromkeys((points[0][1], points[-1][1])):
@@ -139,12 +137,10 @@ class NewsDesk:
         if ended.code and not ended.killed:
             attempt.has_failed = True
             # Masked first, since a headline could cut a secret in two.
-            ended = replace(
-                ended, error=self._recorder.secrets.hide(ended.error), time=ended.time - clock_lead
-            )
-            failure = diagnose(
-                None if rank == ev.SCHEDULER else rank, ended, isinstance(attempt.spec.run, str)
-            )
+            error = self._recorder.secrets.hide(ended.error)
+            ended = replace(ended, error=error, time=ended.time - clock_lead)
+            blamed = None if rank == ev.SCHEDULER else rank
+            failure = diagnose(blamed, ended, isinstance(attempt.spec.run, str))
         if ended.lingers:
             if failure and rank != ev.SCHEDULER:
                 attempt.fail(failure)

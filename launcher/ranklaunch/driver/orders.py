@@ -8,7 +8,6 @@ from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.plan import environment
 from ranklaunch.plan.binding import Rank
-from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.runs import runs_root
 from ranklaunch.wire import requests as rq
 from ranklaunch.wire.orders import OutputsOrder, ProcessOrder
@@ -18,14 +17,9 @@ class Orders:
     """For one attempt."""
 
     def __init__(
-        self,
-        spec: JobSpec,
-        group: WorkerGroup,
-        attempt: environment.Attempt,
-        recorder: Recorder,
-        from_step: int,
+        self, group: WorkerGroup, attempt: environment.Attempt, recorder: Recorder, from_step: int
     ) -> None:
-        self._spec, self._agents, self._plan, self._attempt = spec, group.agents, group.plan, attempt
+        self._spec, self._agents, self._plan, self._attempt = group.spec, group.agents, group.plan, attempt
         self._recorder, self._from_step, self._began = recorder, from_step, time.time()
         self._run = recorder.writer.run
         self._skipped = [str(self._run.path), str(runs_root())]  # or a pattern would collect our own copies

@@ -124,13 +124,11 @@ class Outputs:
 
     async def fetch(self, source: AgentPeer, rank: int, attempt: int, listing: rq.Listing) -> set[str] | None:
         """The names that have arrived; None if all have. One that does not holds up no other."""
-        arrived, missing = set(), list(listing.problems)
+        folder, arrived, missing = self._run.outputs(rank), set(), list(listing.problems)
         for entry in listing.files:
             try:
                 async with self._fetching:
-                    await self._fetch_file(
-                        source, entry, self._run.outputs(rank) / inside(entry["name"]), attempt
-                    )
+                    await self._fetch_file(source, entry, folder / inside(entry["name"]), attempt)
                 arrived.add(entry["name"])
             except LaunchError as error:
                 missing.append(str(error))

@@ -16,9 +16,8 @@ class Patience:
         self._timeouts = timeouts
         self.limit = max(timeouts.storage, _LEAST_SECONDS)
         self._seconds_left = math.inf
-        self._idle: dict[
-            AgentClient, tuple[int, int]
-        ] = {}  # its signs of work, and the seconds since the last
+        # For each agent, its signs of work and the seconds since the last.
+        self._idle: dict[AgentClient, tuple[int, int]] = {}
 
     @property
     def is_used_up(self) -> bool:

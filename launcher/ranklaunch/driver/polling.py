@@ -1,8 +1,9 @@
-"""The standing poll of each agent, and telling a lost actor from a lost node."""
+"""Each agent's standing poll and lease, and telling a lost actor from a lost node."""
 
 import asyncio
 import contextlib
 import math
+import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,13 +14,15 @@ from ranklaunch.cluster.interface import Cluster, RayLost
 from ranklaunch.control.failures import Failure
 from ranklaunch.control.known_errors import Blame
 from ranklaunch.driver.agent_client import AgentClient, AgentLost
-from ranklaunch.driver.leases import LEASE
 from ranklaunch.wire import requests as rq
 from ranklaunch.wire.events import News
 
 SILENCE_SECONDS = 8  # Ray takes a minute to notice a cut link, and an agent answers every second
 LOCAL_SILENCE_SECONDS = 30  # no link lies between the driver and its own node, so it is more likely load
 VERDICT_SECONDS = 1.2  # Ray's own processes on a dying node may be just behind its agent
+LEASE = rq.HoldLease(seconds=10)  # for agents on other nodes than the driver's
+_STALL_SECONDS = 2
+_LONGEST_STALL_SECONDS = 600  # a driver that never comes back must not hold the cards for ever
 ACTOR_ADVICE = "Look for a lack of memory on that node, or for something that kills Ray's processes."
 
 
@@ -70,6 +73,28 @@ async def poll(agents: Sequence[AgentClient], cluster: Cluster, listener: Listen
     await every([count_silence(), *map(follow, agents)])
 
 
+async def bridge_stalls(renew_leases: Callable[[], None]) -> None:
+    """Until it is cancelled, keep the leases while our loop stands still, as on a stalled network disk.
+
+    `renew_leases` is called from another thread. Nothing piles up in the driver meanwhile: the ranks train
+    on, and their news waits on the nodes.
+    """
+    awake, done = time.monotonic(), threading.Event()
+
+    def watch() -> None:
+        while not done.wait(1):
+            if _STALL_SECONDS < time.monotonic() - awake < _LONGEST_STALL_SECONDS:
+                renew_leases()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        while True:
+            await asyncio.sleep(1)
+            awake = time.monotonic()
+    finally:
+        done.set()
+
+
 async def _verdict(agent: AgentClient, cluster: Cluster) -> Failure | None:
     """None if the death of Ray itself is the cause."""
     offer, noticed = agent.offer, time.time()
@@ -84,10 +109,8 @@ async def _verdict(agent: AgentClient, cluster: Cluster) -> Failure | None:
         return None
     if is_node_lost:
         how = "fell silent" if agent.fell_silent else "went down"
-        message, rank = (
-            f"node {offer.host} ({offer.address}) is lost: it {how}",
-            min(agent.ranks, default=None),
-        )
+        message = f"node {offer.host} ({offer.address}) is lost: it {how}"
+        rank = min(agent.ranks, default=None)
         advice = "Check the machine and its link. retry.node_losses lets a job go on by itself."
         return Failure("node_lost", message, -math.inf, rank, blame=Blame.LOST, advice=advice)
     message = f"the agent on {offer.host} {'fell silent' if agent.fell_silent else 'died'}"

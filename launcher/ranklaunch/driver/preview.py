@@ -33,11 +33,8 @@ def preview(spec: JobSpec, target: Target, tell: Callable[[str], None]) -> Plan:
 async def _ask_the_nodes(spec: JobSpec, target: Target, tell: Callable[[str], None]) -> Plan:
     cluster = RayCluster(target)
     secrets = Secrets.of(spec)
-    group = WorkerGroup(
-        spec,
-        cluster,
-        Listener(tell=tell, warn=lambda text: tell(secrets.hide(text)), environment=secrets.add_from),
-    )
+    listener = Listener(tell=tell, warn=lambda text: tell(secrets.hide(text)), environment=secrets.add_from)
+    group = WorkerGroup(spec, cluster, listener)
     try:
         await group.assemble(stages_inputs=False)
         return group.plan
@@ -107,6 +104,5 @@ def _with_addresses(spec: JobSpec, node: Node, is_known: bool) -> Node:
     ids = [card["physical"] for card in node.cards.values()]
     if is_known:
         return replace(node, card_addresses=node_cards.card_addresses(spec.ascend.hccn_conf, ids, node.env))
-    return replace(
-        node, card_addresses={card: f"<address of card {card} on {node.host.strip('<>')}>" for card in ids}
-    )
+    host = node.host.strip("<>")
+    return replace(node, card_addresses={card: f"<address of card {card} on {host}>" for card in ids})

@@ -22,6 +22,7 @@ from ranklaunch.control.progress import Progress
 from ranklaunch.control.retention import Scores, best_step
 from ranklaunch.control.stragglers import Straggler
 from ranklaunch.curves import json_number
+from ranklaunch.driver.agent_client import AgentClient
 from ranklaunch.plan.binding import Plan
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.spec.secrets import Secrets
@@ -82,8 +83,7 @@ class Recorder:
         self.status.update(fields)
         if changed:
             self._patience = 0.0
-        if recorded := {name: changed[name] for name in RECORDED_KEYS if name in changed}:
-            self._unrecorded |= recorded
+        self._unrecorded |= {name: changed[name] for name in RECORDED_KEYS if name in changed}
 
     def update_rank(self, rank: int, fields: RankRow) -> None:
         (self.status["scheduler"] if rank == ev.SCHEDULER else self.status["ranks"][rank]).update(fields)
@@ -115,21 +115,14 @@ class Recorder:
         self._record_phase()
 
     def attempt_started(
-        self,
-        attempt: int,
-        plan: Plan,
-        supervisors: Sequence[int],
-        agents: Sequence[int],
-        from_step: int | None,
+        self, attempt: int, plan: Plan, agents: Sequence[AgentClient], from_step: int | None
     ) -> None:
-        rows: list[RankRow] = [
-            RankRow(rank=rank.rank, host=plan.nodes[rank.node].host, device=rank.card, pid=None, step=None)
-            | RankRow(
-                phase=Phase.STARTING, supervisor_pid=supervisors[rank.rank], agent_pid=agents[rank.node]
-            )
-            | _NO_USAGE
-            for rank in plan.ranks
-        ]
+        rows: list[RankRow] = []
+        for rank in plan.ranks:
+            agent, host = agents[rank.node], plan.nodes[rank.node].host
+            row = RankRow(rank=rank.rank, host=host, device=rank.card, pid=None, step=None)
+            pids = RankRow(supervisor_pid=agent.actors.rank_pids[rank.local_rank], agent_pid=agent.facts.pid)
+            rows.append(row | {"phase": Phase.STARTING} | pids | _NO_USAGE)
         self.update(state="running", device=plan.device, ranks=rows, scheduler={"pid": None}, step=from_step)
         self._at_work, self._has_stepped = set(range(len(rows))), False
         self._progress.begin_attempt(len(rows), -1 if from_step is None else from_step)
@@ -184,12 +177,8 @@ class Recorder:
     def restarting(self, restart: ev.Restart) -> None:
         self._progress.goodput.restarting()
         self._cannot_write = False  # if it still cannot, the next attempt fails with that as its cause
-        self.event(
-            "restart",
-            attempt=self.status["attempts"],
-            cause=self._describe(restart.cause),
-            delay=restart.delay,
-        )
+        cause = self._describe(restart.cause)
+        self.event("restart", attempt=self.status["attempts"], cause=cause, delay=restart.delay)
 
     def flush(self, now: float | None = None) -> None:
         """Write the status if that is due."""
@@ -209,20 +198,14 @@ class Recorder:
         self._progress.goodput.finish(time.time())
         self.rescore()
         cause = self._describe(finish.cause) if finish.cause else None
-        self.update(
-            state=finish.state,
-            exit_code=finish.exit_code,
-            cause=cause,
-            replicas=finish.replicas,
-            ended=time.time(),
-            phase=None,
+        outcome = Status(
+            state=finish.state, exit_code=finish.exit_code, cause=cause, replicas=finish.replicas
         )
+        self.update(**outcome | Status(ended=time.time(), phase=None))
         self._cannot_write = False
         self._write(self.writer.give_up_reserve)
         self.write_status(sync=True)
-        self.event(
-            "finished", state=finish.state, exit_code=finish.exit_code, cause=cause, replicas=finish.replicas
-        )
+        self.event("finished", **outcome)
         return self.status
 
     def disk_failure(self, error: OSError) -> Failure:
@@ -230,9 +213,8 @@ class Recorder:
         problem = "the driver's disk is full" if is_full else "the driver cannot write"
         message = f"{problem}: {error.strerror} in {self.writer.run.path}; earlier checkpoints are untouched"
         advice = DISK_ADVICE if is_full else "Mend the folder, then use `launch resume`."
-        return Failure(
-            "disk_full" if is_full else "storage", message, time.time(), retry=False, advice=advice
-        )
+        kind = "disk_full" if is_full else "storage"
+        return Failure(kind, message, time.time(), retry=False, advice=advice)
 
     def _progressed(self) -> None:
         self._patience = min(self._patience, _PROGRESS_SECONDS)
@@ -251,9 +233,8 @@ class Recorder:
         progress, rows = self._progress, self.status["ranks"]
         self.status["metrics"] |= {name: json_number(mean) for name, mean in progress.latest_means().items()}
         for row in rows:
-            row["step_seconds"], row["data_seconds"], row["compute_seconds"] = progress.pace.of_rank(
-                row["rank"]
-            )
+            seconds = progress.pace.of_rank(row["rank"])
+            row["step_seconds"], row["data_seconds"], row["compute_seconds"] = seconds
         stragglers = sorted(progress.stragglers.named.values(), key=lambda found: -found.lost_seconds)
         self.status |= Status(
             goodput=progress.goodput.summary(),

@@ -38,9 +38,8 @@ async def reserve(
             fitting = placement.placeable(wanted := bundles_among(offers))
             possible = wanted[:fitting] if fitting >= (spec.resources.min_nodes or len(wanted)) else []
             if not possible and not may_wait_for_nodes:
-                raise PlacementError(
-                    f"the gang can never fit: {placement.shortfall(wanted, offers)}. {_REMEDY}"
-                )
+                shortfall = placement.shortfall(wanted, offers)
+                raise PlacementError(f"the gang can never fit: {shortfall}. {_REMEDY}")
             if possible != reserved:
                 if gang:
                     await gang.release()
