@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import json
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -48,16 +47,10 @@ class Spec:
         return f"<Spec {self._job.name}>"  # no values: they may be secrets
 
     def _check(self, path: Path, text: str, overrides: list[str]) -> None:
-        from ranklaunch.spec.loading import load_spec
+        from ranklaunch.spec.loading import load_built, load_spec
 
         self._path, self._text, self._overrides = path, text, overrides
-        try:
-            self._job = load_spec(path, overrides, text)
-        except InputError as error:
-            if not self._is_built:
-                raise
-            # Its lines are those of a text that the user never saw.
-            raise InputError(re.sub(rf"(?m)^{re.escape(str(path))}:\d+: ", "", str(error))) from None
+        self._job = (load_built if self._is_built else load_spec)(path, overrides, text)
 
 
 def path_text(path: object) -> str:

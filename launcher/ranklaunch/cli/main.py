@@ -8,12 +8,13 @@ import importlib
 import os
 import signal
 import sys
+from itertools import takewhile
 
 import click
 from click.shell_completion import CompletionItem
 
 import ranklaunch
-from ranklaunch.cli import completion
+from ranklaunch.cli import completion, other_launchers
 from ranklaunch.errors import LaunchError
 from ranklaunch.plan.platform import refuse_other_systems
 from ranklaunch.views.terminal import harmless
@@ -50,12 +51,14 @@ class _Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0] not in (*COMMANDS, "-h", "--help", "--version"):
             near = difflib.get_close_matches(args[0], COMMANDS, n=1)
-            if near and args[0].isalpha() and not os.path.exists(args[0]) and not ctx.resilient_parsing:
+            is_known = args[0] in other_launchers.NAMES or os.path.exists(args[0])
+            if near and args[0].isalpha() and not is_known and not ctx.resilient_parsing:
                 raise click.UsageError(
                     f"{args[0]} is neither a command nor a spec file. Did you mean {near[0]}?", ctx
                 )
             args = ["run", *args]
-        if args and args[0] in _STARTS_RANKS and not (ctx.resilient_parsing or {"-h", "--help"} & set(args)):
+        ours = set(takewhile(lambda word: not word.endswith(other_launchers.SCRIPT_SUFFIXES), args))
+        if args and args[0] in _STARTS_RANKS and not (ctx.resilient_parsing or {"-h", "--help"} & ours):
             refuse_other_systems(sys.platform)
         return super().parse_args(ctx, args)
 
@@ -67,11 +70,13 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"]},
-    subcommand_metavar="SPEC | COMMAND",
+    subcommand_metavar="SPEC | SCRIPT [ARGS]... | COMMAND",
 )
 @click.version_option(ranklaunch.__version__, prog_name="ranklaunch")
 def launch() -> None:
     """Launch distributed MindSpore training: `launch SPEC` is short for `launch run SPEC`.
+
+    A script needs no spec: `launch -n 8 train.py ARGS...` starts it on eight ranks.
 
     RUN is a run folder, a run id or its unique prefix, a handle or a mirror's URL;
     without it, the newest run.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -12,7 +11,6 @@ from ranklaunch.cli import completion
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-spec_argument = click.argument("spec_file", metavar="SPEC", type=click.Path(path_type=Path, readable=False))
 run_argument = click.argument("reference", metavar="[RUN]", required=False, shell_complete=completion.runs)
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="FIELD=VALUE", help="Change a field, as in params.lr=0.01."

@@ -1,4 +1,4 @@
-"""`launch SPEC`."""
+"""`launch SPEC` and `launch SCRIPT`."""
 
 from __future__ import annotations
 
@@ -8,40 +8,35 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ranklaunch.cli import options
+from ranklaunch.cli import job_line, options
 
 if TYPE_CHECKING:
     from ranklaunch.api.jobs import Job
 
 
-@click.command("run")
-@options.spec_argument
-@options.set_option
+@job_line.command("run")
 @click.option("--run-dir", type=click.Path(path_type=Path), help="The run's folder; new or empty.")
 @options.target_options
 @options.detach_option
 @click.option(
     "--dry-run", is_flag=True, help="Print ranks, devices, environments and the rank table; train nothing."
 )
-def command(
-    spec_file: Path, overrides: list[str], run_dir: Path | None, detach: bool, dry_run: bool, **where: Any
-) -> None:
-    """Run the job that a spec file describes."""
+def command(line: job_line.JobLine, run_dir: Path | None, detach: bool, dry_run: bool, **where: Any) -> None:
+    """Run the job that a spec file describes, or a script."""
     from ranklaunch.api import jobs
     from ranklaunch.api.targets import named_target
     from ranklaunch.cluster.interface import Target
     from ranklaunch.driver.preview import preview
-    from ranklaunch.spec.loading import load_spec
     from ranklaunch.views.plan import plan_text
 
-    spec = load_spec(spec_file, overrides)
+    spec = line.load()
     target = named_target(**where) or Target()
     if dry_run:
         for warning in jobs.spec_warnings(spec):
             options.remark(warning)
         click.echo(plan_text(spec, preview(spec, target, options.remark)))
     else:
-        start(jobs.new_job(spec, target, overrides, run_dir, spec_file), detach)
+        start(jobs.new_job(spec, target, line.overrides, run_dir, line.spec_file), detach)
 
 
 def start(job: Job, detach: bool) -> None:

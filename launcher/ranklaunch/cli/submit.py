@@ -4,36 +4,32 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from ranklaunch.cli import options
+from ranklaunch.cli import job_line, options
 
 if TYPE_CHECKING:
     from ranklaunch.submit.handles import SubmittedRun
 
 
-@click.command("submit")
-@options.spec_argument
+@job_line.command("submit")
 @click.option("--to", required=True, metavar="http://HEAD:8265|slurm|k8s", help="The cluster.")
-@options.set_option
 @click.option(
     "--wait", is_flag=True, help="Follow the job, and exit with its code. Ctrl-C only stops following."
 )
 @click.option("--dry-run", is_flag=True, help="Print the request, script or manifest, and send nothing.")
-def command(spec_file: Path, to: str, overrides: list[str], wait: bool, dry_run: bool) -> None:
+def command(line: job_line.JobLine, to: str, wait: bool, dry_run: bool) -> None:
     """Hand a job to a cluster, and print its handle."""
     from ranklaunch.api import clusters, jobs
-    from ranklaunch.spec.loading import load_spec
 
     if wait and dry_run:
         raise click.UsageError("give either --wait or --dry-run, not both.")
-    spec = load_spec(spec_file, overrides)
+    spec = line.load()
     for warning in jobs.spec_warnings(spec):
         options.remark(warning)
-    submission = clusters.submission(spec, to, overrides, checks_stores=not dry_run)
+    submission = clusters.submission(spec, to, line.overrides, checks_stores=not dry_run)
     if dry_run:
         click.echo(submission.request())
         return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 import reprlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -34,6 +35,14 @@ def load_spec(path: Path, overrides: Sequence[str] = (), text: str | None = None
     if problems := list(rules.problems(spec)):
         raise _refusal(document, problems)
     return spec
+
+
+def load_built(path: Path, overrides: Sequence[str], text: str) -> JobSpec:
+    """For a text that the user never saw, so that errors name none of its lines."""
+    try:
+        return load_spec(path, overrides, text)
+    except InputError as error:
+        raise InputError(re.sub(rf"(?m)^{re.escape(str(path))}:\d+: ", "", str(error))) from None
 
 
 def spec_as_yaml(data: dict[str, Any]) -> str:
