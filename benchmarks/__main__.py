@@ -22,6 +22,7 @@ GROUPS = (
     "logs",
     "scale",
     "release",
+    "torch_jobs",
 )
 
 

@@ -24,11 +24,13 @@ _PATIENCE = 300
 class Trial:
     """One command in a folder of its own, from the moment of its start."""
 
-    def __init__(self, folder: Path, command: list[str], ranks: int, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, folder: Path, command: list[str], ranks: int, env: Mapping[str, str], script: str = "train.py"
+    ) -> None:
         self.folder, self._ranks = folder, ranks
         self._marks = folder / "marks"
         self._marks.mkdir()
-        shutil.copy(Path(__file__).with_name("train.py"), folder)
+        shutil.copy(Path(__file__).with_name(script), folder)
         own = clean_environment()
         own |= {"PATH": f"{BIN}:{os.environ['PATH']}", "BENCH_TRIAL": str(folder), **env}
         with open(folder / "console", "wb") as console:
@@ -70,8 +72,18 @@ class Trial:
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 if process.environ().get("BENCH_TRIAL") == str(self.folder):
-                    found.append(process)
+                    found += [
+                        process,
+                        *process.children(recursive=True),
+                    ]  # Ray's workers hide their variables
         return found
+
+    def kill_all(self) -> None:
+        while left := self.processes():
+            for process in left:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+        self.process.wait()
 
     def _files(self, attempt: int) -> list[Path]:
         files = sorted(self._marks.iterdir(), key=lambda file: file.stat().st_mtime)
@@ -91,11 +103,7 @@ def under_msrun(parent: Path, ranks: int, steps: int, attempts: int = 1) -> Iter
     try:
         yield trial
     finally:
-        while left := trial.processes():  # msrun would leave its workers running
-            for process in left:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
-        trial.process.wait()
+        trial.kill_all()  # msrun would leave its workers running
 
 
 @contextlib.contextmanager

@@ -227,7 +227,14 @@ def verdict(folder, files, arguments=("train.py",)):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
     try:
-        programs.examine(arguments, str(folder), {}, folder / "lib")
+        order = {
+            "arguments": arguments,
+            "cwd": str(folder),
+            "env": {},
+            "modules": ["mindspore"],
+            "importers": [],
+        }
+        programs.examine(order, folder / "lib")
     except programs.Unfit as reason:
         return str(reason)
     return "warm"

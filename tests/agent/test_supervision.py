@@ -19,6 +19,7 @@ from ranklaunch.agent.output.spool import Spool
 from ranklaunch.agent.output.stream import OutputStream
 from ranklaunch.agent.ranks import memory, stacks
 from ranklaunch.wire import events as ev
+from ranklaunch.wire.orders import WatchOrder
 from ranklaunch_worker import protocol
 
 
@@ -137,7 +138,9 @@ time.sleep(60)
 """
 
     async def run():
-        rank = Rank(tmp_path, [sys.executable, "-c", program], CheckpointWatch(tmp_path, "*.ckpt", [], 0))
+        rank = Rank(
+            tmp_path, [sys.executable, "-c", program], CheckpointWatch(WatchOrder(str(tmp_path), "*.ckpt"))
+        )
         await rank.until(ev.Metrics)
         await rank.supervision.kill()
         return await rank.until(ev.CheckpointStaged), await rank.until(ev.WatchEnded)

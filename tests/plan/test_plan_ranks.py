@@ -1,6 +1,7 @@
 """Cards, ranks, tables, placement and each rank's environment."""
 
 import json
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -291,3 +292,37 @@ def test_wanted_against_available():
     assert placement.placeable(placement.bundles(job(), "cpu", [8, 8], cluster, None)) == 2
     whole_cores = job(resources={"cpus_per_rank": 1})
     assert placement.placeable(placement.bundles(whole_cores, "cpu", [8], cluster, None)) == 0
+
+
+def test_torch_ranks_get_torchruns_variables_and_on_ascend_no_table():
+    nodes = [node(1, mounted([0, 1]), card_addresses={}), node(2, mounted([0, 1]), card_addresses={})]
+    attempt = environment.Attempt(3, [20000], run_id="llm-1")
+    env = launches(job(framework="torch", retry={"max": 5}), "ascend", nodes, attempt=attempt)[3]
+    expected = {"RANK": 3, "LOCAL_RANK": 1, "GROUP_RANK": 1, "WORLD_SIZE": 4, "LOCAL_WORLD_SIZE": 2}
+    expected |= {"MASTER_ADDR": "198.51.100.1", "MASTER_PORT": 20000, "OMP_NUM_THREADS": 1}
+    expected |= {
+        "TORCHELASTIC_RESTART_COUNT": 2,
+        "TORCHELASTIC_MAX_RESTARTS": 5,
+        "TORCHELASTIC_RUN_ID": "llm-1",
+    }
+    assert {name: env[name] for name in expected} == {name: str(value) for name, value in expected.items()}
+    assert not {"RANK_TABLE_FILE", "MS_ROLE"} & env.keys()
+
+
+@pytest.mark.parametrize("run", ["printf [%s] a\n", ["printf", "[%s]", "a"]])
+@pytest.mark.parametrize(
+    "more",
+    [
+        "--from ${checkpoint.dir} 'at ${checkpoint.step}'",
+        ["--from", "${checkpoint.dir}", "at ${checkpoint.step}"],
+    ],
+)
+def test_resume_args_are_added_only_with_a_checkpoint_and_keep_their_words(run, more):
+    def printed(attempt):
+        spec = job(run=run, resume_args=more, framework="none")
+        plan = binding.bind(spec, "cpu", [node(1)])
+        launch = environment.rank_launch(spec, plan, plan.ranks[0], attempt)
+        return subprocess.check_output(launch.argv, env=launch.env, text=True)
+
+    assert printed(ATTEMPT) == "[a]"
+    assert printed(environment.Attempt(2, [], None, {0: "/my $x's"}, {}, 7)) == "[a][--from][/my $x's][at 7]"

@@ -1,5 +1,6 @@
 """Reading a spec: values, overrides, refusals, and the round trip that `resume` relies on."""
 
+import json
 import os
 import re
 import subprocess
@@ -286,3 +287,33 @@ def test_resuming_needs_the_secret_again(load):
     assert secrets.with_secrets_from({}, load(text, "env.TOKEN=new")).run == "echo new '<secret mine>'"
     with pytest.raises(InputError, match="Export TOKEN"):
         secrets.with_secrets_from({}, load(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("{run: python a.py | tee log, resume_args: --r}", "no program takes them"),
+        ("{run: 'python a.py  # the base', resume_args: --r}", "no program takes them"),
+        ("{run: 'for i in 1 2; do python a.py; done', resume_args: --r}", "no program takes them"),
+        ("{run: [python, a.py], resume_args: --r 'x}", "cannot be split into words"),
+        ("{run: a, resume_args: '${checkpoint.folder}'}", "is not defined"),
+        ("{recipe: digits, resume_args: --r}", "a recipe resumes by itself"),
+        ("{run: a, checkpoints: {watch: /data/iter_*}}", "add in_place: true"),
+        ("{run: a, checkpoints: {in_place: true}}", "needs checkpoints.watch"),
+        (
+            "{run: a, cwd: per_rank, checkpoints: {watch: 'save-*', done: OK}}",
+            "that the ranks write together",
+        ),
+        ("{run: a, framework: torch, env: {MASTER_PORT: '1'}}", "the launcher sets this"),
+    ],
+)
+def test_a_setting_for_trainers_that_could_not_work_is_refused(load, text, words):
+    with pytest.raises(InputError, match=words):
+        load(text)
+
+
+@pytest.mark.parametrize(
+    "run", ["cd a && python b.py --sep '|' >log", "a | b\npython c.py \\\n --n $(nproc)", "a || b"]
+)
+def test_resume_args_may_follow_any_last_command_that_takes_arguments(load, run):
+    assert load(json.dumps({"run": run, "resume_args": "--r"})).resume_args == "--r"

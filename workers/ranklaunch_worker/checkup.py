@@ -1,4 +1,4 @@
-"""What `launch doctor` runs in the ranks' Python: `describe FRAMEWORK DEVICE`, or `all-reduce`."""
+"""What `launch doctor` runs in the ranks' Python: `describe FRAMEWORK DEVICE`, or `all-reduce FRAMEWORK`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def describe(framework: str, device: str) -> dict[str, Any]:
     return facts
 
 
-def all_reduce() -> None:
+def all_reduce_with_mindspore() -> None:
     import mindspore
     import numpy
     from mindspore import communication
@@ -41,9 +41,29 @@ def all_reduce() -> None:
         raise RuntimeError(f"the sum over {size} rank(s) is {total[0]}, not {expected}")
 
 
+def all_reduce_with_torch() -> None:
+    import torch
+
+    device, backend = _torch_device(os.environ["LAUNCH_DEVICE"], int(os.environ["LOCAL_RANK"]))
+    torch.distributed.init_process_group(backend)
+    total = torch.full([1024], torch.distributed.get_rank() + 1.0, device=device)
+    torch.distributed.all_reduce(total)
+    if not (total == (expected := sum(range(int(os.environ["RANK_SIZE"]) + 1)))).all():
+        raise RuntimeError(f"the sum is {float(total[0])}, not {expected}")
+
+
+def _torch_device(device: str, index: int) -> tuple[str, str]:
+    """Its name and back end. It raises if this torch cannot use it."""
+    if device == "cpu":
+        return "cpu", "gloo"
+    module, kind, backend = ("torch_npu", "npu", "hccl") if device == "ascend" else ("torch", "cuda", "nccl")
+    vars(importlib.import_module(module))[kind].set_device(index)
+    return f"{kind}:{index}", backend
+
+
 def _framework(module_name: str, device: str) -> dict[str, str]:
     facts = {
-        "name": {"mindspore": "MindSpore", "paddle": "Paddle"}[module_name],
+        "name": {"mindspore": "MindSpore", "torch": "torch", "paddle": "Paddle"}[module_name],
         "version": "",
         "problem": "",
     }
@@ -52,6 +72,8 @@ def _framework(module_name: str, device: str) -> dict[str, str]:
         facts["version"] = module.__version__
         if module_name == "mindspore":
             module.set_device(DEVICES[device].target)
+        elif module_name == "torch":
+            _torch_device(device, 0)
     except Exception as error:  # a broken installation may raise anything
         facts["problem"] = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
     return facts
@@ -80,5 +102,7 @@ def _cuda() -> str | None:
 if __name__ == "__main__":
     if sys.argv[1] == "describe":
         print("\n" + json.dumps(describe(*sys.argv[2:])))
+    elif sys.argv[2] == "torch":
+        all_reduce_with_torch()
     else:
-        all_reduce()
+        all_reduce_with_mindspore()

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 
 from ranklaunch import files
+from ranklaunch.agent.checkpoints.folders import FolderWatch
 from ranklaunch.agent.host.host import Host, Meter
 from ranklaunch.agent.output.spool import Outbox
 from ranklaunch.agent.ranks.actors import RankActors
@@ -25,7 +26,7 @@ class Agent:
         self.actors = RankActors(self.hear)
         self._pids: dict[int, int] = {}  # by rank
         self._usage: defaultdict[int, ev.Usage] = defaultdict(ev.Usage)  # since the last poll
-        self._meters: list[asyncio.Future[None]] = []
+        self._tasks: list[asyncio.Future[None]] = []  # of the attempt
         self._blocks_hashed = 0
         self._asked_at = time.monotonic()
         self._lease: asyncio.Future[None] | None = None
@@ -37,6 +38,9 @@ class Agent:
     def hear(self, event: ev.Event) -> None:
         if isinstance(event, ev.Running) and event.pid and event.rank >= 0:
             self._pids[event.rank] = event.pid
+        elif isinstance(event, ev.Metrics) and self._host.folders:
+            for when, step, _ in event.points:
+                self._host.folders.steps.note(step, when)
         self._outbox.put(event)
 
     async def _serve(self, request: Request[R]) -> object:
@@ -81,10 +85,13 @@ class Agent:
         self._meter(_PROCESS_SECONDS, processes, self._pids)
         if request.device != "cpu":
             self._meter(_CARD_SECONDS, cards, dict(request.cards))
+        if self._host.folders:
+            watching = self._watch(self._host.folders, request.processes[0].attempt)
+            self._tasks.append(asyncio.ensure_future(watching))
 
     async def _end_attempt(self) -> None:
-        while self._meters:
-            self._meters.pop().cancel()
+        while self._tasks:
+            self._tasks.pop().cancel()
         await self.actors.ask_all(rq.EndAttempt())
         self._host.claims.release_ports()
         self._outbox.drain()
@@ -108,7 +115,23 @@ class Agent:
             except Exception as error:  # no fault of a meter is worth the job
                 self.hear(ev.Diagnostic(f"no more usage figures: {error!r}"))
 
-        self._meters.append(asyncio.ensure_future(meter()))
+        self._tasks.append(asyncio.ensure_future(meter()))
+
+    async def _watch(self, folders: FolderWatch, attempt: int) -> None:
+        told: set[object] = set()
+        while True:
+            began = time.monotonic()
+            try:
+                saves = (await asyncio.to_thread(folders.look)).items()
+                quiet: set[object] = {
+                    (id_, s.modified, *s.pointers.values()) for id_, s in saves if s.is_quiet and s.is_new
+                }
+                if quiet - told:
+                    self.hear(ev.FoldersChanged(attempt))
+                told = quiet
+            except OSError as error:  # a network disk may come back
+                self.hear(ev.Diagnostic(f"the checkpoint folders cannot be read: {error}"))
+            await asyncio.sleep(max(0.25, min(30, 10 * (time.monotonic() - began))))  # a slow disk is spared
 
     async def _leave_when_unasked(self, seconds: float) -> None:
         while time.monotonic() - self._asked_at < seconds:

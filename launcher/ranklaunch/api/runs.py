@@ -122,7 +122,7 @@ class Run:
 
     def checkpoint(self, *, best: bool = False) -> Path:
         """The folder of the newest whole checkpoint, or of the best by `checkpoints.best`."""
-        return whole_checkpoint(self._with("checkpoints"), best, _log.warning).path
+        return whole_checkpoint(self._with("checkpoints"), best, _log.warning).folder
 
     def __repr__(self) -> str:
         return f"<Run {getattr(self._found, 'handle', self.path)}>"

@@ -24,7 +24,7 @@ def command(reference: str | None, best: bool, output: Path | None) -> None:
     checkpoint = whole_checkpoint(open_run(reference, ["checkpoints"]), best, options.remark)
     if output:
         _copy(checkpoint, output)
-    click.echo(output.absolute() if output else checkpoint.path)
+    click.echo(output.absolute() if output else checkpoint.folder)
 
 
 def _copy(checkpoint: Checkpoint, output: Path) -> None:
@@ -35,6 +35,10 @@ def _copy(checkpoint: Checkpoint, output: Path) -> None:
             weights = _weights_file(checkpoint, output.suffix)
             output.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(weights, output)
+        elif checkpoint.in_place:
+            raise InputError(
+                f"the checkpoint was not copied, and lies in {checkpoint.folder}. Copy it from there."
+            )
         else:
             copy_folder(checkpoint.path, output)
     except OSError as error:
@@ -44,7 +48,7 @@ def _copy(checkpoint: Checkpoint, output: Path) -> None:
 
 
 def _weights_file(checkpoint: Checkpoint, suffix: str) -> Path:
-    name = checkpoint.weights_file_of(0)
-    if checkpoint.parts > 1 or name is None or not name.endswith(suffix):
+    name = next(iter(checkpoint.weights_files_of(0)), None)
+    if checkpoint.parts > 1 or checkpoint.home or name is None or not name.endswith(suffix):
         raise InputError(f"the checkpoint's weights are not one {suffix} file. Give -o a folder.")
     return checkpoint.path / checkpoint.files_of(0)[name].name

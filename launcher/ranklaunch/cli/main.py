@@ -74,7 +74,7 @@ class _Commands(click.Group):
 )
 @click.version_option(ranklaunch.__version__, prog_name="ranklaunch")
 def launch() -> None:
-    """Launch distributed MindSpore training: `launch SPEC` is short for `launch run SPEC`.
+    """Launch distributed training: `launch SPEC` is short for `launch run SPEC`.
 
     A script needs no spec: `launch -n 8 train.py ARGS...` starts it on eight ranks.
 

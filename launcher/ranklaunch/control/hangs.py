@@ -152,4 +152,6 @@ def _seconds(limit: float) -> str:
 
 
 def _may_wait_for_peers(stack: Sequence[str]) -> bool:
-    return any(package in stack[0] for package in ("/mindspore/", "/paddle/", "/ranklaunch_worker/"))
+    return any(
+        package in stack[0] for package in ("/mindspore/", "/torch/", "/paddle/", "/ranklaunch_worker/")
+    )

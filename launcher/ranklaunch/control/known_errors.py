@@ -1,4 +1,4 @@
-"""Errors of HCCL, NCCL and MindSpore: whether they are a cause or a victim's, and what to try."""
+"""Errors of HCCL, NCCL, MindSpore and torch: whether they are a cause or a victim's, and what to try."""
 
 from __future__ import annotations
 
@@ -67,8 +67,8 @@ _KNOWN = (
         kind="oom",
     ),
     KnownError(
-        "aclrtSetDevice failed|Duplicate GPU detected",
-        "The rank could not take its card. Let the script use DEVICE_ID instead of a fixed id or mask.",
+        "aclrtSetDevice failed|Duplicate GPU detected|invalid device ordinal",
+        "The rank could not take its card. Let the script use DEVICE_ID or LOCAL_RANK, not a fixed id.",
     ),
     KnownError(
         "registered repeatedly", "Two processes joined as one rank. Call init() in only one of each rank."
@@ -79,7 +79,7 @@ _KNOWN = (
         retry=False,
     ),
     KnownError(
-        "No module named '(mindspore|paddle|hccl)",
+        "No module named '(mindspore|paddle|hccl|torch)",
         "The ranks' Python lacks it. Choose the right environment with `setup` or `python` in the spec.",
         retry=False,
     ),
@@ -96,7 +96,8 @@ _KNOWN = (
     ),
     KnownError(
         "remote process exited|Connection closed by (remote )?peer|The state of the cluster is error"
-        "|Failed to connect to the meta server",
+        "|Failed to connect to the meta server|gloo.*(Connection reset|Read error|Broken pipe)"
+        "|Gloo connectFullMesh failed|Dist(Network|Store)Error",
         _PEER_ADVICE,
         Blame.VICTIM,
     ),

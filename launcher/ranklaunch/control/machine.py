@@ -13,11 +13,13 @@ from ranklaunch.control.hangs import EXIT_SECONDS, HangWatch
 from ranklaunch.control.known_errors import Blame
 from ranklaunch.control.replicas import ReplicaCheck
 from ranklaunch.control.retry import RetryBudget
+from ranklaunch.frameworks import framework_of
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.text import rank_ranges
 from ranklaunch.wire.events import Phase
 
 GRACE_SECONDS = 1.0  # for the other ranks to fail by themselves, and say why
+_LAST_WORDS_SECONDS = 0.1  # once all have failed, for the tracebacks that they are printing
 STACKS_SECONDS = 8.0
 _RANKS_CHECKED_A_SECOND = 4000  # against the time limits; so a large gang is checked less often
 _ANSWERS_TO_SIGTERM = ("signal", "exit", "exception")
@@ -69,6 +71,11 @@ class _Progress:
     def victims(self) -> set[int]:
         ranks = {failure.rank for failure in self.failures if failure.blame is Blame.VICTIM}
         return {rank for rank in range(self.world_size) if rank in ranks}
+
+    def have_all_spoken(self) -> bool:
+        """Every rank has failed, and one of itself. If all are victims, a lost node may be the cause."""
+        has_cause = any(failure.blame is Blame.CAUSE for failure in self.failures)
+        return has_cause and {failure.rank for failure in self.failures} >= {*range(self.world_size)}
 
     def waiting_in_vain(self) -> str:
         """Who timed out in a collective, if nobody has failed of itself and some rank is still there."""
@@ -282,6 +289,9 @@ class Machine:
             self._enter(State.FAILING, until=now + GRACE_SECONDS)
         elif self.state is State.STOPPING:
             self.deadline = min(self.deadline, now + GRACE_SECONDS)
+        is_known = failure.blame is not Blame.LOST and len(attempt.failures) >= attempt.world_size > 1
+        if is_known and self.state is State.FAILING and attempt.have_all_spoken():
+            self.deadline = min(self.deadline, now + _LAST_WORDS_SECONDS)
 
     def _inspect(self, overdue: str, now: float) -> Actions:
         self._attempt.overdue = overdue
@@ -367,8 +377,8 @@ class Machine:
         if self._attempt.replicas.each_trains_alone():
             yield from self._tell_once(
                 "alone",
-                "no rank called mindspore.communication.init(), so every rank believes that it is rank 0 and "
-                "trains alone. Turn on the script's distributed option.",
+                f"no rank called {framework_of(self._spec).join_call}, so every rank believes that it "
+                "is rank 0 and trains alone. Turn on the script's distributed option.",
             )
 
     def _tell_once(self, topic: str, warning: str) -> Actions:

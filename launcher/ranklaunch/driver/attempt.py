@@ -16,6 +16,7 @@ from ranklaunch.control.failures import Failure
 from ranklaunch.control.known_errors import DISK_ADVICE, Blame
 from ranklaunch.driver.agent_client import AgentClient, AgentLost
 from ranklaunch.driver.collector import Collector, restore_folder
+from ranklaunch.driver.folders import Folders
 from ranklaunch.driver.news import NewsDesk
 from ranklaunch.driver.orders import Orders
 from ranklaunch.driver.outputs import Outputs
@@ -26,9 +27,11 @@ from ranklaunch.errors import DiskFull, LaunchError
 from ranklaunch.frameworks import framework_of
 from ranklaunch.plan import environment
 from ranklaunch.spec.model import JobSpec
+from ranklaunch.spec.rules import watches_folders
+from ranklaunch.store.checkpoints import Checkpoint
 from ranklaunch.text import some_of
 from ranklaunch.wire import requests as rq
-from ranklaunch.wire.events import CheckpointStaged, ImageStaged
+from ranklaunch.wire.events import CheckpointStaged, ImageStaged, Phase
 from ranklaunch.wire.messages import R, Request
 
 _STACK_SECONDS = 7  # a second more than an agent gives each of its ranks
@@ -43,6 +46,9 @@ class Attempt:
         self.news = NewsDesk(self, post)
         self._post, self._spawn = post, group.listener.spawn
         self._collector = Collector(self.spec, number, recorder)
+        self._folders = (
+            Folders(number, group, recorder, self._collector) if watches_folders(self.spec) else None
+        )
         self._outputs = Outputs(number, group, recorder, self.fail_with)
         self._patience = Patience(self.spec.timeouts)
         self._has_processes = self._is_ending = self._only_outputs_remain = False
@@ -108,6 +114,16 @@ class Attempt:
         else:
             self._track(self._receive_checkpoint(agent, staged))
 
+    def collect_folders(self, is_over: bool = False) -> None:
+        async def commit(step: int) -> None:
+            self._post(ev.CheckpointArrived(self.number, 0, step))
+
+        if self._folders and self._has_processes:
+            ended_well = is_over and all(
+                row["phase"] == Phase.EXITED for row in self.recorder.status["ranks"]
+            )
+            self._track(self._folders.collect(commit, is_over, ended_well))
+
     def fail(self, failure: Failure) -> None:
         self.has_failed = True
         self._post(ev.Failed(self.number, failure if self._has_processes else replace(failure, rank=None)))
@@ -147,25 +163,39 @@ class Attempt:
             ports = await group.claim_ports(framework_of(spec).port_count(plan), environment.MEETING_PORTS)
             hccl_count = environment.HCCL_PORT_COUNT if plan.device == "ascend" else 0
             hccl_ports = await group.claim_ports(hccl_count, environment.HCCL_PORTS)
-            checkpoint = await self._collector.newest_whole()
-            if checkpoint is None and self.number > 1:
-                recorder.warn(_starting_over(spec))
+            checkpoint = await self._checkpoint_to_go_on_from()
             handed_back = await self._collector.hand_back(checkpoint, group) if checkpoint else ({}, {})
-            setting = environment.Attempt(self.number, ports, min(hccl_ports, default=None), *handed_back)
-            from_step = checkpoint.step if checkpoint else None
+            from_step, run_id = checkpoint.step if checkpoint else None, recorder.writer.run.record()["id"]
+            hccl_port = min(hccl_ports, default=None)
+            setting = environment.Attempt(self.number, ports, hccl_port, *handed_back, from_step or 0, run_id)
 
             self._has_processes = True
             recorder.attempt_started(self.number, plan, group.agents, from_step)
             self._post(ev.Started(self.number, len(plan.ranks), from_step))
-            orders = Orders(group, setting, recorder, from_step or 0)
+            orders = Orders(group, setting, recorder)
             starts = map(orders.start, plan.ranks_by_node(), standbys, self._outputs.plan_rescue())
             await every(map(self._ask, group.agents, starts))
+
+    async def _checkpoint_to_go_on_from(self) -> Checkpoint | None:
+        folders = self._folders if self.number > 1 else None
+        if folders:
+            await folders.watch()
+            await folders.before_restart(lambda step: self._collector.commit(ev.Commit(step)))
+        checkpoint = await self._collector.newest_whole()
+        if checkpoint is None and self.number > 1:
+            self.recorder.warn(_starting_over(self.spec))
+        if folders:
+            await folders.hand_back(checkpoint)
+        if self._folders:
+            await self._folders.watch()
+        return checkpoint
 
     async def _end(self) -> None:
         if not self._has_processes:
             self._starting.cancel()
         await asyncio.wait([self._starting])
         await every(map(self._end_on, self.group.agents))
+        self.collect_folders(is_over=True)
         while self._transfers:
             await asyncio.wait(self._transfers)
         async with self._failures_posted():
@@ -173,7 +203,8 @@ class Attempt:
         self._only_outputs_remain = True
         await self._outputs.collect()
         await every(map(self._clear_node, self.group.agents if self._has_processes else ()))
-        self.news.warn_of_idle_watch()
+        if not self.recorder.writer.run.checkpoints.steps():
+            self.news.warn_of_idle_watch()
         self._post(ev.Settled(self.number))
 
     async def _end_on(self, agent: AgentClient) -> None:
@@ -200,11 +231,14 @@ class Attempt:
                     await self._collector.receive(agent, staged)
                 except OSError as error:
                     self.fail_with(error)
-                    return await agent.ask(rq.KeepCheckpoint(staged.folder, rank, step))
+                    if not staged.in_place:
+                        await agent.ask(rq.KeepCheckpoint(staged.folder, rank, step))
+                    return
                 self._post(ev.CheckpointArrived(self.number, rank, step))
             else:
                 self.recorder.warn(f"rank {rank} wrote no file into its checkpoint of step {step}")
-            await agent.ask(rq.Remove([staged.folder]))
+            if not staged.in_place:
+                await agent.ask(rq.Remove([staged.folder]))
 
     async def _receive_image(self, agent: AgentClient, staged: ImageStaged) -> None:
         try:

@@ -6,6 +6,7 @@ then prune the older ones and free the node's copy.
 
 import asyncio
 import itertools
+import os
 import shutil
 from collections import defaultdict
 from collections.abc import Coroutine, Sequence
@@ -19,13 +20,14 @@ from ranklaunch.control.retention import to_prune
 from ranklaunch.driver import transfer
 from ranklaunch.driver.agent_client import AgentClient
 from ranklaunch.driver.recorder import Recorder
+from ranklaunch.driver.shards import Shard
 from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.errors import InputError
+from ranklaunch.spec.command import placeholders
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store import kept
-from ranklaunch.store.checkpoints import KEPT, SET_ASIDE, Checkpoint, StoredFile
+from ranklaunch.store.checkpoints import INDEX, KEPT, SET_ASIDE, Checkpoint, StoredFile
 from ranklaunch.store.durable import link_or_copy
-from ranklaunch.store.paths import inside
 from ranklaunch.text import some_of
 from ranklaunch.wire import requests as rq
 from ranklaunch.wire.events import CheckpointStaged, ImageStaged
@@ -35,18 +37,10 @@ _TRANSFERS_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
-class _Shard:
-    """One rank's files, whole on the driver's disk."""
-
-    folder: Path
-    files: list[StoredFile]
-
-
-@dataclass(frozen=True)
 class _Commit:
     order: ev.Commit
-    shards: dict[int, _Shard]  # by rank
-    superseded: list[_Shard]
+    shards: dict[int, Shard]  # by rank
+    superseded: list[Shard]
 
 
 class Collector:
@@ -56,9 +50,9 @@ class Collector:
         self._spec, self._attempt, self._recorder = spec, attempt, recorder
         self._store = recorder.writer.run.checkpoints
         self._is_sharded = spec.checkpoints.ranks == "all"
-        self._shards: defaultdict[int, dict[int, _Shard]] = defaultdict(dict)  # by step and rank
+        self._shards: defaultdict[int, dict[int, Shard]] = defaultdict(dict)  # by step and rank
         self._last_step: int | None = None
-        self._superseded: list[_Shard] = []
+        self._superseded: list[Shard] = []
         self._numbers = itertools.count()
         self._transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
         self._waiting: _Commit | None = None  # the newest, until it begins
@@ -66,18 +60,21 @@ class Collector:
         self._receiving_image = asyncio.Lock()
 
     async def receive(self, agent: AgentPeer, staged: CheckpointStaged) -> None:
-        rank = staged.rank
-        shard = _Shard(self._new_folder(staged.step), [])
-        shard_of = rank if self._is_sharded else None
+        shard = self.new_shard(staged.step, staged.rank)
+        if staged.in_place:
+            shard.index(staged.folder, {entry["name"]: entry["size"] for entry in staged.files})
         async with self._transfers:
-            for entry in staged.files:
-                name = self._store.stored_name(entry["name"], shard_of)
-                origin = staged.origin and kept.origin_of(staged.origin, entry["name"], shard_of)
-                await transfer.fetch(agent, entry, shard.folder / inside(name))
-                shard.files.append(StoredFile(name, entry["size"], entry["sha256"], origin))
-        if earlier := self._shards[staged.step].get(rank):
+            for entry in () if staged.in_place else staged.files:
+                await shard.fetch(agent, entry, staged.origin)
+        self.add(staged.rank, staged.step, shard)
+
+    def new_shard(self, step: int, rank: int = 0, **facts: object) -> Shard:
+        return Shard(self._new_folder(step), rank if self._is_sharded else None, facts)
+
+    def add(self, rank: int, step: int, shard: Shard) -> None:
+        if earlier := self._shards[step].get(rank):
             self._superseded.append(earlier)
-        self._shards[staged.step][rank] = shard
+        self._shards[step][rank] = shard
 
     def commit(self, order: ev.Commit) -> Coroutine[Any, Any, None]:
         """Takes the shards as they are now. The last step's stay, in case one is saved again."""
@@ -126,10 +123,10 @@ class Collector:
             folder = self._new_folder(step)
             for shard in shards:
                 shutil.copytree(shard.folder, folder, copy_function=link_or_copy, dirs_exist_ok=True)
-        self._store.commit(folder, files, facts, commit.order.set_aside)
+        self._store.commit(folder, files, facts | shards[0].facts, commit.order.set_aside)
         for shard in commit.superseded:
             shutil.rmtree(shard.folder, ignore_errors=True)
-        return sum(file.size for file in files)
+        return sum(shard.size for shard in shards)
 
     def _new_folder(self, step: int) -> Path:
         return self._store.incoming(f"{step}-{self._attempt}-{next(self._numbers)}")
@@ -152,6 +149,9 @@ class Collector:
             found = await asyncio.to_thread(self._store.examine, step)
             if isinstance(found, Checkpoint):
                 return found
+            if (self._store.root / str(step) / INDEX).exists():  # its trainer prunes as it likes
+                self._recorder.tell(f"passing over the checkpoint of step {step}: {found}")
+                continue
             moved = self._store.quarantine(step)
             earlier = "the one before it" if self._store.steps() else "the beginning, as there is no other"
             self._recorder.warn(
@@ -163,7 +163,10 @@ class Collector:
     async def hand_back(
         self, checkpoint: Checkpoint, group: WorkerGroup
     ) -> tuple[dict[int, str], dict[int, str]]:
-        """Give each node its copy. Returns each rank's local folder and weights file."""
+        """Give each node its copy. Returns each rank's local folder and weights file.
+
+        One that has a home is not copied here; see `driver.folders`.
+        """
         plan = group.plan
         if checkpoint.parts not in (0, len(plan.ranks)) and self._spec.recipe is None:
             raise InputError(
@@ -171,13 +174,21 @@ class Collector:
                 f"{len(plan.ranks)}. Resume it with as many ranks as before."
             )
         folders, files, copies, shards = {}, {}, set(), _by_shard(checkpoint)
+        weights = [shard.weights_files_of(number) for number, shard in enumerate(shards)]
+        used = placeholders(self._spec.run or []) + placeholders(self._spec.resume_args or [])
+        if len(weights[0]) > 1 and "checkpoint.file" in used:
+            self._recorder.warn(
+                f"${{checkpoint.file}} could be {some_of(weights[0])}, and is the first, the largest. Narrow "
+                "checkpoints.watch to one of them, or let the script choose within ${checkpoint.dir}."
+            )
         for rank in plan.ranks:
             shard = rank.rank if checkpoint.parts == len(plan.ranks) else 0
-            scratch = plan.nodes[rank.node].scratch
-            folder = folders[rank.rank] = f"{restore_folder(scratch)}/{self._attempt}-{shard}"
-            weights = shards[shard].weights_file_of(shard)
-            files[rank.rank] = f"{folder}/{weights}" if weights else ""
-            copies.add((group.agents[rank.node], shard, folder))
+            node = plan.nodes[rank.node]
+            home = checkpoint.home and os.path.normpath(os.path.join(node.workdir, checkpoint.home))
+            folder = folders[rank.rank] = home or f"{restore_folder(node.scratch)}/{self._attempt}-{shard}"
+            files[rank.rank] = f"{folder}/{weights[shard][0]}" if weights[shard] else ""
+            if not home:
+                copies.add((group.agents[rank.node], shard, folder))
 
         async def copy(agent: AgentClient, shard: int, folder: str) -> None:
             async with self._transfers:

@@ -49,11 +49,11 @@ class _Examination:
                 await self._cluster.open()
                 spec = spec or await self._every_node_and_card()
                 await self._check_nodes(spec)
-                can_reduce = framework_of(spec).runs_recipes
+                can_reduce = framework_of(spec).has_all_reduce_check
                 if can_reduce and all(finding.level != "FAIL" for finding in self._findings):
                     await self._all_reduce(spec)
                 else:
-                    reason = "a check above failed" if can_reduce else "it needs MindSpore"
+                    reason = "a check above failed" if can_reduce else "it needs MindSpore or torch"
                     self._findings.append(Finding(_WHOLE_JOB, "skipped", "all-reduce", reason))
         finally:
             await self._cluster.close()
@@ -116,8 +116,10 @@ class _Examination:
 
     async def _all_reduce(self, spec: JobSpec) -> None:
         self._tell("running a small all-reduce")
-        kept = spec.model_dump(include={"workdir", "setup", "python", "resources", "ascend", "env"})
-        command = ["python", "-m", "ranklaunch_worker.checkup", "all-reduce"]
+        kept = spec.model_dump(
+            include={"workdir", "setup", "python", "resources", "ascend", "env", "framework"}
+        )
+        command = ["python", "-m", "ranklaunch_worker.checkup", "all-reduce", spec.framework]
         check = JobSpec(**kept, name="doctor", run=command, timeouts=_ALL_REDUCE_TIMEOUTS)
         writer = RunWriter.create(check.name, "", [], self._folder / "run")
         status = await Driver(check, writer, self._cluster).run()

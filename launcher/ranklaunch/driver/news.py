@@ -45,6 +45,8 @@ class NewsDesk:
                 self._on_actor_lost(agent, event)
             elif event.attempt != attempt.number:
                 recorder.diagnose(f"too late: {event}", f"the agent on {agent.host}")
+            elif isinstance(event, wire.FoldersChanged):
+                attempt.collect_folders()
             else:
                 self._on_process(agent, event)
         recorder.write_metrics()
@@ -106,8 +108,8 @@ class NewsDesk:
                 recorder.update(versions=recorder.status["versions"] | versions)
             case wire.Planned(total_steps=total_steps):
                 recorder.update(total_steps=total_steps)
-            case wire.Remark(text=text) if self._is_first("remark", text):
-                recorder.tell(text)
+            case wire.Remark(text=text, is_warning=is_warning) if self._is_first("remark", text):
+                (recorder.warn if is_warning else recorder.tell)(text)
             case wire.LeftBehind(commands=commands) if self._is_first("left behind"):
                 recorder.warn(
                     f"rank {rank}'s command ended while `{'`, `'.join(commands)}` still ran, so that was "

@@ -2,27 +2,28 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ranklaunch.control.events import SCHEDULER
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.plan import environment
 from ranklaunch.plan.binding import Rank
+from ranklaunch.spec.model import JobSpec
+from ranklaunch.spec.rules import watches_folders
 from ranklaunch.store.runs import runs_root
 from ranklaunch.wire import requests as rq
-from ranklaunch.wire.orders import OutputsOrder, ProcessOrder
+from ranklaunch.wire.orders import OutputsOrder, ProcessOrder, WatchOrder
 
 
 class Orders:
     """For one attempt."""
 
-    def __init__(
-        self, group: WorkerGroup, attempt: environment.Attempt, recorder: Recorder, from_step: int
-    ) -> None:
+    def __init__(self, group: WorkerGroup, attempt: environment.Attempt, recorder: Recorder) -> None:
         self._spec, self._agents, self._plan, self._attempt = group.spec, group.agents, group.plan, attempt
-        self._recorder, self._from_step, self._began = recorder, from_step, time.time()
+        self._recorder, self._began = recorder, time.time()
         self._run = recorder.writer.run
-        self._skipped = [str(self._run.path), str(runs_root())]  # or a pattern would collect our own copies
+        self._skipped = _skipped(recorder)
 
     def start(self, ranks: Sequence[Rank], standby: str | None, rescue_folder: str) -> rq.Start:
         """For the agent of those ranks."""
@@ -46,13 +47,15 @@ class Orders:
     def _rank(self, rank: Rank, standby: str | None) -> ProcessOrder:
         spec, launch = self._spec, environment.rank_launch(self._spec, self._plan, rank, self._attempt)
         watched = _filled([spec.checkpoints.watch] if spec.checkpoints.watch else [], rank)
+        cwd = self._working_folder(rank)
+        watches = watched and (rank.rank == 0 or spec.checkpoints.ranks == "all")
         first_epoch, epoch_length = self._recorder.status["epochs"]
         return ProcessOrder(
             attempt=self._attempt.number,
             rank=rank.rank,
             argv=launch.argv,
             env=launch.env,
-            cwd=self._working_folder(rank),
+            cwd=cwd,
             secrets=self._recorder.secrets.markers,
             local_rank=rank.local_rank,
             standby=standby,
@@ -60,8 +63,8 @@ class Orders:
             patterns=spec.metrics.patterns,
             common_lines=spec.recipe is None,
             epochs=(first_epoch, epoch_length or 0),
-            from_step=self._from_step,
-            watch=watched[0] if watched and (rank.rank == 0 or spec.checkpoints.ranks == "all") else None,
+            from_step=self._attempt.from_step,
+            watch=replace(watch_order(spec, self._recorder, cwd), pattern=watched[0]) if watches else None,
             likeness_of=self._plan.nodes[rank.node].workdir if spec.cwd == "per_rank" else None,
             written=_filled(spec.outputs, rank) + watched,
             skipped=self._skipped,
@@ -85,6 +88,17 @@ class Orders:
         if self._agents[rank.node].is_local:  # here it can outlive the job, so nothing disappears
             return str(self._run.private_workdir(rank.rank))
         return f"{node.scratch}/work/{rank.rank}"
+
+
+def watch_order(spec: JobSpec, recorder: Recorder, cwd: str) -> WatchOrder:
+    policy = spec.checkpoints
+    return WatchOrder(
+        cwd, policy.watch or "", _skipped(recorder), watches_folders(spec), policy.done, policy.in_place
+    )
+
+
+def _skipped(recorder: Recorder) -> list[str]:
+    return [str(recorder.writer.run.path), str(runs_root())]  # or a pattern would collect our own copies
 
 
 def _filled(patterns: Sequence[str], rank: Rank) -> list[str]:

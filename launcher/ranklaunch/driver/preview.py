@@ -81,7 +81,7 @@ def _without_ray(spec: JobSpec, tell: Callable[[str], None]) -> Plan:
             for warning in inventory.warnings(chosen):
                 tell(warning)
             node = replace(node, cards={entry: inventory.cards[entry] for entry in chosen})
-        if device == "ascend" and not table and spec.ascend.rank_table == "auto":
+        if device == "ascend" and not table and binding.wants_table(spec):
             is_known = not index and (bool(found[device]) or os.path.exists(spec.ascend.hccn_conf))
             if not index and not is_known:
                 tell(f"{spec.ascend.hccn_conf} does not exist, so the cards' addresses are left open")

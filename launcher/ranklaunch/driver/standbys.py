@@ -71,7 +71,7 @@ class Standbys:
     def note_plain(self, reason: str) -> None:
         if reason not in self._told:
             self._told.add(reason)
-            self._tell(f"each rank imports MindSpore itself, which is slower: {reason}")
+            self._tell(f"each rank imports the framework itself, which is slower: {reason}")
 
     def close(self) -> None:
         self._cleanup.close()

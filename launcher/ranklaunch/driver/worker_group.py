@@ -39,7 +39,7 @@ class WorkerGroup:
         self.agents: list[AgentClient] = []  # in the order of the plan's nodes
         self._is_assembled = self._was_assembled = False
         self.table: RankTable | None = None
-        self.wanted_ranks = 0
+        self.wanted_ranks = self.wanted_nodes = 0
         self._told: set[str] = set()
         self._reservation: Reservation | None = None
         self._polling: asyncio.Future[None] | None = None
@@ -52,7 +52,7 @@ class WorkerGroup:
 
     @property
     def generates_table(self) -> bool:
-        return self.device == "ascend" and not self.table and self.spec.ascend.rank_table == "auto"
+        return self.device == "ascend" and not self.table and binding.wants_table(self.spec)
 
     async def assemble(self, stages_inputs: bool = True) -> None:
         await self.release()
@@ -97,7 +97,7 @@ class WorkerGroup:
             self.device, reason = placement.choose_device(spec, await cluster.offers(), self.table)
             tell(f"device: {self.device} ({placement.COLLECTIVES[self.device]}); {reason}")
         counts = placement.ranks_by_node(spec, self.table, len(cluster.target.hosts) or 1)
-        self.wanted_ranks = sum(counts)
+        self.wanted_ranks, self.wanted_nodes = sum(counts), len(counts)
         may_wait = self._was_assembled or cluster.target.nodes_may_come
         bundles_among = partial(placement.bundles, spec, self.device, counts, table=self.table)
         self._reservation, offers = await reservation.reserve(spec, bundles_among, cluster, may_wait, tell)

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 from ranklaunch.frameworks.mindspore import MindSpore
 from ranklaunch.frameworks.none import Framework
 from ranklaunch.frameworks.paddle import Paddle
+from ranklaunch.frameworks.torch import Torch
 
 if TYPE_CHECKING:
     from ranklaunch.spec.model import JobSpec
 
-FRAMEWORKS = {"mindspore": MindSpore(), "paddle": Paddle(), "none": Framework()}
+FRAMEWORKS = {"mindspore": MindSpore(), "torch": Torch(), "paddle": Paddle(), "none": Framework()}
 
 
 def framework_of(spec: JobSpec) -> Framework:

@@ -9,6 +9,8 @@ from ranklaunch.frameworks.none import Framework
 
 if TYPE_CHECKING:
     from ranklaunch.plan.binding import Plan, Rank
+    from ranklaunch.plan.environment import Attempt
+    from ranklaunch.spec.model import JobSpec
 
 # MindSpore's own limits end a job whose rank merely lags 30 s. The launcher notices deaths and hangs.
 _A_WEEK = "604800"
@@ -19,15 +21,19 @@ _MOST_QUICK_RANKS = 128  # beyond, MindSpore itself slows its polling to spare t
 
 
 class MindSpore(Framework):
-    runs_recipes = starts_warm = True
+    runs_recipes = has_all_reduce_check = True
+    warm_modules = ("mindspore",)
     stale = r"MS_(SCHED_.*|ROLE|NODE_ID|WORKER_(NUM|IP)|SERVER_NUM|SIMULATION_LEVEL)"
     stale += "|MINDSPORE_HCCL_CONFIG_PATH"
 
     def port_count(self, plan: Plan) -> int:
         return 1
 
-    def variables(self, plan: Plan, rank: Rank, ports: Sequence[int]) -> dict[str, str]:
-        return _meeting(plan, rank.node, ports) | {"MS_ROLE": "MS_WORKER", "MS_NODE_ID": str(rank.rank)}
+    def variables(self, spec: JobSpec, plan: Plan, rank: Rank, attempt: Attempt) -> dict[str, str]:
+        return _meeting(plan, rank.node, attempt.ports) | {
+            "MS_ROLE": "MS_WORKER",
+            "MS_NODE_ID": str(rank.rank),
+        }
 
     def defaults(self, plan: Plan, given: Collection[str] | None) -> dict[str, str]:
         if given is None:

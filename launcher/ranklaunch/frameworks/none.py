@@ -7,10 +7,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ranklaunch.plan.binding import Plan, Rank
+    from ranklaunch.plan.environment import Attempt
+    from ranklaunch.spec.model import JobSpec
 
 
 class Framework:
-    runs_recipes = starts_warm = False
+    runs_recipes = has_all_reduce_check = False
+    needs_rank_table = True  # on Ascend
+    join_call = "mindspore.communication.init()"  # for a script that does not, and so trains alone
+    warm_modules: Sequence[str] = ()  # what a standby imports ahead; the first is the framework itself
+    importers: Sequence[str] = ()  # libraries that begin by importing it
     stale = ""  # a pattern of variables that are taken out of what every job inherits
     reserved = ""  # and of those that the spec's `env` may not set
 
@@ -18,7 +24,11 @@ class Framework:
         """How many the ranks get, free on every node."""
         return 0
 
-    def variables(self, plan: Plan, rank: Rank, ports: Sequence[int]) -> dict[str, str]:
+    def variables(self, spec: JobSpec, plan: Plan, rank: Rank, attempt: Attempt) -> dict[str, str]:
+        return {}
+
+    def tuning(self, ranks_on_node: int) -> dict[str, str]:
+        """Defaults that are read as the framework is imported."""
         return {}
 
     def defaults(self, plan: Plan, given: Collection[str] | None) -> dict[str, str]:

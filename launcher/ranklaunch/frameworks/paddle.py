@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from ranklaunch.frameworks.none import Framework
 
 if TYPE_CHECKING:
     from ranklaunch.plan.binding import Plan, Rank
+    from ranklaunch.plan.environment import Attempt
+    from ranklaunch.spec.model import JobSpec
 
 _SINGLE_NAMES = r"PADDLE_(MASTER|NNODES|RANK_IN_NODE|CURRENT_ENDPOINT)|FLAGS_selected_[gn]pus"
 
@@ -20,7 +22,8 @@ class Paddle(Framework):
     def port_count(self, plan: Plan) -> int:
         return 1 + max(node.ranks for node in plan.nodes)  # where they meet, and one for each local rank
 
-    def variables(self, plan: Plan, rank: Rank, ports: Sequence[int]) -> dict[str, str]:
+    def variables(self, spec: JobSpec, plan: Plan, rank: Rank, attempt: Attempt) -> dict[str, str]:
+        ports = attempt.ports
         endpoints = [f"{plan.address_of(peer.node)}:{ports[1 + peer.local_rank]}" for peer in plan.ranks]
         values = {
             "PADDLE_MASTER": f"{plan.address_of(0)}:{ports[0]}",

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ranklaunch.errors import LaunchError
+from ranklaunch.frameworks import framework_of
 from ranklaunch.plan import ranktable
 from ranklaunch.plan.cards import share_cpus
 from ranklaunch.plan.ranktable import RankTable, Server
@@ -59,6 +60,11 @@ class Plan:
         return grouped
 
 
+def wants_table(spec: JobSpec) -> bool:
+    """Whether one is generated on Ascend, if none is given."""
+    return spec.ascend.rank_table == "auto" and framework_of(spec).needs_rank_table
+
+
 def bind(spec: JobSpec, device: Device, nodes: Sequence[Node], table: RankTable | None = None) -> Plan:
     """Ranks are consecutive on each node. Given a table, `nodes` are in the order of its servers."""
     ranks: list[Rank] = []
@@ -79,7 +85,7 @@ def bind(spec: JobSpec, device: Device, nodes: Sequence[Node], table: RankTable 
             name: [card["physical"] for card in node.cards.values()] for name, node in _by_name(nodes).items()
         }
         warnings += ranktable.check_layout(chip, layout)
-        if table is None and spec.ascend.rank_table == "auto":
+        if table is None and wants_table(spec):
             table = _generated_table(spec, nodes, ranks)
     if device != "cpu" and table is None and len({node.host for node in nodes}) < len(nodes):
         warnings.append("nodes share a host name, by which MindSpore counts local ranks. Give each its own.")

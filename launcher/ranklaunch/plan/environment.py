@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from ranklaunch.frameworks import FRAMEWORKS, framework_of
 from ranklaunch.plan.binding import Node, Plan, Rank
 from ranklaunch.plan.cards import MASK_VARIABLE
-from ranklaunch.spec.command import Command, build_command
+from ranklaunch.spec.command import Command, build_command, with_arguments
 from ranklaunch.spec.model import Device, JobSpec
 from ranklaunch_worker import protocol
 from ranklaunch_worker.protocol import TRAINER
@@ -35,6 +35,8 @@ class Attempt:
     hccl_port: int | None = None
     checkpoint_dirs: Mapping[int, str] = field(default_factory=dict)  # by rank
     checkpoint_files: Mapping[int, str] = field(default_factory=dict)
+    from_step: int = 0
+    run_id: str = "<run id>"
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def rank_launch(spec: JobSpec, plan: Plan, rank: Rank, attempt: Attempt) -> Laun
     defaults = _tuning(spec, plan.device, node)
     if attempt.hccl_port:
         defaults["HCCL_IF_BASE_PORT"] = str(attempt.hccl_port)
-    values |= framework_of(spec).variables(plan, rank, attempt.ports)
+    values |= framework_of(spec).variables(spec, plan, rank, attempt)
     defaults |= framework_of(spec).defaults(plan, {*node.env, *spec.env})
     return _launch(spec, node, command.argv, defaults, values, f"attempt-{attempt.number}-rank-{rank.rank}")
 
@@ -146,11 +148,14 @@ def _command(spec: JobSpec, node: Node, rank: Rank, attempt: Attempt) -> Command
         return Command([node.python, "-m", TRAINER, str(spec.recipe), json.dumps(params)], {})
     values["checkpoint.dir"] = attempt.checkpoint_dirs.get(rank.rank, "")
     values["checkpoint.file"] = attempt.checkpoint_files.get(rank.rank, "")
+    values["checkpoint.step"] = str(attempt.from_step)
+    if spec.resume_args and rank.rank in attempt.checkpoint_dirs:
+        return build_command(with_arguments(spec.run, spec.resume_args), values)
     return build_command(spec.run, values)
 
 
 def _tuning(spec: JobSpec, device: Device, node: Node) -> dict[str, str]:
-    defaults = {}
+    defaults = framework_of(spec).tuning(node.ranks)
     # Only recipes: these two can change the last bits, and a script must give what it gives under msrun.
     if device == "cpu" and spec.recipe:
         defaults["ONEDNN_MAX_CPU_ISA"] = "AVX2"  # with AVX-512, oneDNN takes its slow reference convolution

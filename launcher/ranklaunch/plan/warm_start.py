@@ -1,4 +1,4 @@
-"""Which jobs may start from a standby that has imported MindSpore ahead, and what that standby is told."""
+"""Which jobs may start from a standby that has imported the framework, and what that standby is told."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ranklaunch.frameworks import framework_of
 from ranklaunch.plan import environment
 from ranklaunch.plan.binding import Node
+from ranklaunch.spec.command import with_arguments
 from ranklaunch.spec.model import Device, JobSpec
 from ranklaunch.wire.orders import StandbyOrder
 from ranklaunch_worker.protocol import TRAINER
@@ -21,7 +22,7 @@ _PERSONAL = ("BASH_ENV", "PYTHONSAFEPATH", "GLOG_log_dir", "MS_PROFILER_OPTIONS"
 
 def may_start_warm(spec: JobSpec) -> bool:
     # MindSpore fixes its default checkpoint folder as it is imported, so the ranks must share theirs.
-    return spec.warm_start and framework_of(spec).starts_warm and spec.cwd == "workdir"
+    return bool(spec.warm_start and framework_of(spec).warm_modules and spec.cwd == "workdir")
 
 
 def standby_order(
@@ -43,6 +44,8 @@ def standby_order(
     return {
         "python": words[0],
         "arguments": arguments,
+        "modules": framework_of(spec).warm_modules,
+        "importers": framework_of(spec).importers,
         "env": env,
         "cwd": node.workdir,
         "interpreter": node.python,
@@ -55,9 +58,9 @@ def _words(spec: JobSpec, node: Node) -> list[str]:
     """The command's words, before any expansion; none if it is more than one simple command."""
     if spec.run is None:
         return [node.python, "-m", TRAINER, str(spec.recipe)]
-    if isinstance(spec.run, list):
-        return spec.run
-    line = spec.run.strip().replace("\\\n", "")
+    if isinstance(run := with_arguments(spec.run, spec.resume_args or []), list):
+        return run
+    line = run.strip().replace("\\\n", "")
     try:
         return [] if _MORE_THAN_ONE_COMMAND.search(line) else shlex.split(line)
     except ValueError:

@@ -35,6 +35,19 @@ def placeholders(run: str | list[str]) -> list[str]:
     return [name for word in run for name in _PLACEHOLDER.findall(word)]
 
 
+def with_arguments(run: str | list[str], more: str | list[str]) -> str | list[str]:
+    if isinstance(run, list):
+        return [*run, *(more if isinstance(more, list) else shlex.split(more))]
+    return f"{run.rstrip()} {more.strip() if isinstance(more, str) else shlex.join(more)}"
+
+
+def takes_arguments(run: str) -> bool:
+    """Whether words at its end would reach the program that trains, as far as the shell's syntax tells."""
+    last_line = run.replace("\\\n", "").strip().rpartition("\n")[2]
+    unquoted = re.sub(r"""\\.|'[^']*'|"(\\.|[^"])*"|\$\([^()]*\)""", "x", last_line)
+    return not re.search(r"(?<!\|)\|(?!\|)|(^|\s)#|([;&)]|(^|[\s;])(}|done|fi|esac|wait))$", unquoted)
+
+
 def build_command(run: str | list[str], values: Mapping[str, object]) -> Command:
     texts = {
         name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

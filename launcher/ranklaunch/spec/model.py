@@ -14,6 +14,7 @@ from ranklaunch.spec.values import (
     Count,
     Duration,
     Glob,
+    GlobAnywhere,
     Limit,
     LimitOrAuto,
     Line,
@@ -112,7 +113,15 @@ class Checkpoints(Section):
     ranks: Annotated[Literal["first", "all"], Word] = _field(
         "first", "Whose files are kept: the `first` rank's, or `all` if every rank saves a part"
     )
-    watch: Glob | None = _field(None, "Pattern of the checkpoint files that an unchanged script writes")
+    watch: GlobAnywhere | None = _field(
+        None, "Pattern of the checkpoint files or folders that an unchanged script writes"
+    )
+    done: Glob | None = _field(
+        None, "The file whose arrival marks a watched folder whole", shown="as its trainer has it"
+    )
+    in_place: Switch = _field(
+        False, "On a disk that all machines share: check and index what `watch` finds, and copy nothing"
+    )
 
 
 class Metrics(Section):
@@ -162,6 +171,9 @@ class JobSpec(Section):
         "The recipe's parameters (`1e-4` is a number), or the values of `run`'s placeholders (text as typed)",
     )
     run: Command | None = _field(None, "Any command: a string goes through bash, a list is argv")
+    resume_args: Command | None = _field(
+        None, "Arguments that are added to `run` when there is a checkpoint to go on from"
+    )
     setup: Text | None = _field(
         None, "Bash, run once on each node. The environment that it leaves is the ranks'"
     )
@@ -170,8 +182,9 @@ class JobSpec(Section):
         "The ranks' interpreter. It needs neither Ray nor ranklaunch",
         shown="the one that `setup` put on `PATH`, else the launcher's",
     )
-    framework: Annotated[Literal["mindspore", "paddle", "none"], Word] = _field(
-        "mindspore", "Whose cluster variables to set: `mindspore` (with its scheduler), `paddle` or `none`"
+    framework: Annotated[Literal["mindspore", "torch", "paddle", "none"], Word] = _field(
+        "mindspore",
+        "Whose cluster variables to set: `mindspore` (with its scheduler), `torch`, `paddle` or `none`",
     )
     cwd: Annotated[Literal["workdir", "per_rank"], Word] = _field(
         "workdir", "`per_rank` gives each rank a private folder in which the workdir's files are visible"
@@ -191,7 +204,7 @@ class JobSpec(Section):
     checkpoints: Checkpoints = _field(Checkpoints(), "Which checkpoints are kept")
     metrics: Metrics = _field(Metrics(), "Reading metrics from the output")
     check_replicas: Switch = _field(True, "Compare a script's weights across ranks at the end")
-    warm_start: Switch = _field(True, "Start ranks from a process that has imported MindSpore ahead")
+    warm_start: Switch = _field(True, "Start ranks from a process that has imported the framework ahead")
     slurm: Slurm = _field(Slurm(), "For `launch submit --to slurm`")
     kubernetes: Kubernetes = _field(Kubernetes(), "For `launch submit --to k8s`")
 

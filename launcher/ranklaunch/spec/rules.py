@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from ranklaunch.frameworks import framework_of
 from ranklaunch.spec import recipes
-from ranklaunch.spec.command import placeholders
+from ranklaunch.spec.command import placeholders, takes_arguments, with_arguments
 from ranklaunch.spec.document import FieldPath
 from ranklaunch.spec.limits import MAX_ARGUMENT_BYTES, MAX_RANKS
 from ranklaunch.spec.model import JobSpec
@@ -58,14 +58,34 @@ def problems(spec: JobSpec) -> Iterator[Problem]:
             yield ("env", name), f"the launcher sets this for each rank. Remove it{instead}."
         elif not re.fullmatch(r"[^=:\s\0]+", name):
             yield ("env", name), "is not a variable's name. Write NAME: value, with a space after the colon."
-    watch = spec.checkpoints.watch
-    if watch and spec.checkpoints.ranks == "all" and spec.cwd != "per_rank" and "${RANK_ID}" not in watch:
-        remedy = "Use cwd: per_rank, or put ${RANK_ID} in the pattern."
+    yield from _watch_problems(spec)
+
+
+def _watch_problems(spec: JobSpec) -> Iterator[Problem]:
+    policy, watch = spec.checkpoints, spec.checkpoints.watch or ""
+    if watch.startswith("/") and not policy.in_place:
+        remedy = "On a disk that all machines share, add in_place: true."
+        yield ("checkpoints", "watch"), f"must name files inside the rank's working folder. {remedy}"
+    if watch and policy.ranks == "all" and spec.cwd != "per_rank" and "${RANK_ID}" not in watch:
+        remedy = "Use cwd: per_rank, or put ${RANK_ID} in the pattern. For folders, leave out ranks."
         yield ("checkpoints", "watch"), f"with ranks: all, each rank must match only its own files. {remedy}"
+    for name in ("done",) * bool(policy.done) + ("in_place",) * policy.in_place:
+        if not watch:
+            yield ("checkpoints", name), "needs checkpoints.watch. Add that, or remove this field."
+        elif not watches_folders(spec):
+            remedy = "Remove ranks: all, ${RANK_ID} and cwd: per_rank; every rank's files are found."
+            yield ("checkpoints", name), f"is for checkpoints that the ranks write together. {remedy}"
+
+
+def watches_folders(spec: JobSpec) -> bool:
+    """Whether the ranks share what `watch` matches, so that it may be folders that they all write into."""
+    watch = spec.checkpoints.watch or "${RANK_ID}"
+    is_shared = spec.cwd == "workdir" or watch.startswith("/")
+    return is_shared and spec.checkpoints.ranks == "first" and "${RANK_ID}" not in watch
 
 
 def unused_values(spec: JobSpec) -> list[str]:
-    used = placeholders(spec.run or recipes.texts_in_params(spec))
+    used = placeholders(spec.run or recipes.texts_in_params(spec)) + placeholders(spec.resume_args or [])
     named = [f"params.{name}" for name in spec.params] if spec.run else []
     return [name for name in (*named, *(f"inputs.{name}" for name in spec.inputs)) if name not in used]
 
@@ -83,16 +103,29 @@ def _recipe_problems(spec: JobSpec, recipe: str) -> Iterator[Problem]:
                 yield ("params", name), f"${{{used}}} is not defined. {hint}"
     if not framework_of(spec).runs_recipes:
         yield ("framework",), "recipes train with MindSpore. Remove this field, or use run."
+    if spec.resume_args:
+        yield ("resume_args",), "is for scripts; a recipe resumes by itself. Remove it."
     if spec.checkpoints.watch:
         yield ("checkpoints", "watch"), "is for scripts; a recipe hands in its own checkpoints. Remove it."
 
 
 def _command_problems(spec: JobSpec, run: str | list[str]) -> Iterator[Problem]:
-    known = [f"params.{name}" for name in spec.params] + ["checkpoint.dir", "checkpoint.file"]
+    known = [f"params.{name}" for name in spec.params] + [
+        "checkpoint.dir",
+        "checkpoint.file",
+        "checkpoint.step",
+    ]
     known += [f"inputs.{name}" for name in spec.inputs]
-    for name in placeholders(run):
-        if name not in known:
-            yield ("run",), f"${{{name}}} is not defined. {_suggest(name, known)}"
+    for field, command in (("run", run), ("resume_args", spec.resume_args or [])):
+        for name in (name for name in placeholders(command) if name not in known):
+            yield (field,), f"${{{name}}} is not defined. {_suggest(name, known)}"
+    if spec.resume_args and isinstance(run, str) and not takes_arguments(run):
+        remedy = "End `run` with the training command; the launcher keeps its output without a `tee`."
+        yield ("resume_args",), f"would go to the end of `run`, where no program takes them. {remedy}"
+    try:
+        with_arguments(run, spec.resume_args or [])
+    except ValueError as error:
+        yield ("resume_args",), f"cannot be split into words: {str(error).lower()}. Mend it, or write a list."
 
 
 def _length_problems(spec: JobSpec) -> Iterator[Problem]:

@@ -59,6 +59,10 @@ def _inside_working_folder(pattern: str) -> str:
     return pattern
 
 
+def _absolute_or_inside(pattern: str) -> str:
+    return pattern if pattern.startswith("/") and pattern.strip("/") else _inside_working_folder(pattern)
+
+
 def _metric_pattern(pattern: str) -> str:
     try:
         groups = re.compile(pattern).groupindex
@@ -135,6 +139,7 @@ LimitOrAuto = Annotated[
     float | Literal["auto"], BeforeValidator(_limit_or_auto, json_schema_input_type=Literal["auto"] | str)
 ]
 Glob = Annotated[str, AfterValidator(_inside_working_folder)]
+GlobAnywhere = Annotated[str, AfterValidator(_absolute_or_inside)]
 Pattern = Annotated[str, AfterValidator(_metric_pattern)]
 SbatchOption = Annotated[Line, AfterValidator(_sbatch_option)]
 SlurmTime = Annotated[Line, AfterValidator(_slurm_time)]

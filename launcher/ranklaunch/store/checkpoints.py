@@ -7,13 +7,14 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ranklaunch.errors import LaunchError
 from ranklaunch.files import describe
+from ranklaunch.layouts import kind_of
 from ranklaunch.store import durable
 from ranklaunch.store.paths import inside, is_inside
 
@@ -21,7 +22,13 @@ MANIFEST = "manifest.json"
 _RENAMED_MANIFEST = "manifest.json.of-the-script"  # where a script's own file of that name is stored
 SET_ASIDE, KEPT = "set-aside", "kept"
 _WORK_FOLDER = re.compile(rf"\.incoming-.+|\.(pruned|replaced)-(\d+|{SET_ASIDE}|{KEPT})")
-WEIGHT_SUFFIXES = (".ckpt", ".safetensors", ".pdparams")
+WEIGHT_SUFFIXES = (".ckpt", ".safetensors", ".pdparams", ".pt", ".pth")
+_NOT_WEIGHTS = re.compile(
+    r"(?<![a-z])(opt|optim\w*|adam\w*|scheduler|scaler|rng|training_args)(?![a-z])", re.I
+)
+INDEX = (
+    "in-place.json"  # the one file of a checkpoint that stays where its trainer wrote it, but for pointers
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,16 @@ class Checkpoint:
     path: Path
     files: tuple[StoredFile, ...]
     parts: int  # 0 if only the first rank's files are kept, else each rank has a folder
+    home: str | None = (
+        None  # of a folder that is handed back where it was written: within the workdir, or absolute
+    )
+    in_place: Mapping[str, int] | None = None  # the sizes of its files in `home`, if they were not copied
+    save: tuple[tuple[str, str], float] | None = None  # of a watched folder: which it is, and its last change
+
+    @property
+    def folder(self) -> Path:
+        """Where its files are."""
+        return self.path if self.in_place is None else Path(str(self.home))
 
     def files_of(self, rank: int) -> dict[str, StoredFile]:
         """A rank's files, by the names under which it wrote them."""
@@ -45,10 +62,17 @@ class Checkpoint:
         named = {file.name.removeprefix(prefix): file for file in self.files if file.name.startswith(prefix)}
         return {MANIFEST if name == _RENAMED_MANIFEST else name: file for name, file in named.items()}
 
-    def weights_file_of(self, rank: int) -> str | None:
-        """The largest file with a known ending, else the largest."""
-        files = self.files_of(rank)
-        return max(files, key=lambda name: (name.endswith(WEIGHT_SUFFIXES), files[name].size), default=None)
+    def weights_files_of(self, rank: int) -> list[str]:
+        """Those whose names fit best, the largest first."""
+
+        def fit(name: str) -> tuple[bool, ...]:
+            base = name.rpartition("/")[2]
+            return not _NOT_WEIGHTS.search(base), base.endswith(WEIGHT_SUFFIXES), "best" not in name
+
+        sizes = self.in_place or {name: file.size for name, file in self.files_of(rank).items()}
+        best = max(map(fit, sizes), default=None)
+        newest = {kind_of(name): name for name in sizes if fit(name) == best}  # they are listed as written
+        return sorted(newest.values(), key=lambda name: -sizes[name])
 
     def damage(self, read_contents: bool) -> str | None:
         for file in self.files:
@@ -62,6 +86,9 @@ class Checkpoint:
                     return f"{file.name} does not match its hash"
             except OSError as error:
                 return f"{file.name}: {error.strerror}"
+        for name, size in (self.in_place or {}).items():
+            if not os.path.isfile(path := self.folder / inside(name)) or path.stat().st_size != size:
+                return f"{path} is gone or has changed"
         return None
 
 
@@ -87,7 +114,9 @@ class CheckpointStore:
                 StoredFile(str(inside(file["name"])), file["size"], file["sha256"], file.get("origin"))
                 for file in manifest["files"]
             )
-            checkpoint = Checkpoint(step, path, files, manifest["parts"])
+            index = dict(json.loads((path / INDEX).read_bytes())) if manifest.get("in_place") else None
+            save = ((named[0], named[1]), float(named[2])) if (named := manifest.get("save")) else None
+            checkpoint = Checkpoint(step, path, files, manifest["parts"], manifest.get("home"), index, save)
             if not _lists_every_part(checkpoint):
                 return "its manifest is incomplete"
             return checkpoint.damage(read_contents) or checkpoint
@@ -107,7 +136,7 @@ class CheckpointStore:
     def commit(
         self, incoming: Path, files: Sequence[StoredFile], facts: dict[str, Any], set_aside: bool
     ) -> None:
-        """`facts` holds step, attempt and parts. The files must be on disk already."""
+        """`facts` go into the manifest. The files must be on disk already."""
         listed = [{key: value for key, value in vars(file).items() if value is not None} for file in files]
         manifest = {**facts, "time": time.time(), "files": listed}
         self.put_in_place(incoming, manifest, SET_ASIDE if set_aside else str(facts["step"]))

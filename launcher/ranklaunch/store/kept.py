@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import re
 import shutil
 import time
 from collections.abc import Collection, Iterable
@@ -16,14 +15,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from ranklaunch.errors import LaunchError
+from ranklaunch.layouts import kind_of
 from ranklaunch.store import durable
 from ranklaunch.store.checkpoints import KEPT, MANIFEST, SET_ASIDE, CheckpointStore, StoredFile
 from ranklaunch.store.paths import inside, is_inside
-
-# The first form is a number that names a thing, and stays.
-_NUMBER = re.compile(
-    r"(?<![a-z])((?:top|fold|stage|rank|seed)[_-]?\d+)|(?<![a-z\d])[\da-f]{8,}(?![a-z\d])|\d+(?:\.\d+)?", re.I
-)
 
 
 class _Version(NamedTuple):
@@ -42,8 +37,8 @@ def origin_of(folder: str, name: str, rank: int | None) -> str:
 def spare(store: CheckpointStore, leaving: Collection[str], coming: Iterable[StoredFile] = ()) -> list[str]:
     """Before the folders in `leaving` are pruned or replaced. Returns the names that are newly kept."""
     versions = [v for folder in (*map(str, store.steps()), SET_ASIDE, KEPT) for v in _watched(store, folder)]
-    newest = {_kind(v.entry["origin"]): v for v in sorted(versions, key=lambda version: version.stored_at)}
-    replaced = {_kind(file.origin) for file in coming if file.origin}
+    newest = {kind_of(v.entry["origin"]): v for v in sorted(versions, key=lambda version: version.stored_at)}
+    replaced = {kind_of(file.origin) for file in coming if file.origin}
     wanted = [v for kind, v in newest.items() if kind not in replaced and v.folder in (*leaving, KEPT)]
     added = [version.entry["origin"] for version in wanted if version.folder != KEPT]
     if not added and len(wanted) == sum(version.folder == KEPT for version in versions):
@@ -73,7 +68,3 @@ def _watched(store: CheckpointStore, folder: str) -> list[_Version]:
         )
         return [version for version in found if version.path.is_file() and is_inside(home, version.path)]
     return []
-
-
-def _kind(origin: str) -> str:
-    return _NUMBER.sub(lambda match: match[1] or "#", origin)

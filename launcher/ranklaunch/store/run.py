@@ -134,7 +134,7 @@ class RunFolder:
             status = self.stored_status()  # it may have just finished
             if status["state"] in LIVE_STATES:
                 status["state"] = "lost"
-        checkpoints = [{"step": whole.step, "path": str(whole.path)} for whole in self.checkpoints.whole()]
+        checkpoints = [{"step": whole.step, "path": str(whole.folder)} for whole in self.checkpoints.whole()]
         known = {name: record[name] for name in _RECORD_KEYS}
         return known | status | {"path": str(self.path), "checkpoints": checkpoints}
 
@@ -177,6 +177,11 @@ class RunFolder:
             elif event["kind"] == "start_over":
                 steps = []
         return steps
+
+    def trained_since(self) -> float:
+        """When it was made, or last told to start over."""
+        starts = (event["time"] for event in self.events() if event["kind"] == "start_over")
+        return float(max(starts, default=self.record()["created"]))
 
     def _has_events(self) -> bool:
         return os.path.isfile(self.events_file) and os.path.isfile(self.spec_file)

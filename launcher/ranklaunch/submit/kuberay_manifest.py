@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from ranklaunch.errors import InputError
+from ranklaunch.plan.binding import wants_table
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.submit.ray_jobs import time_to_stop
 
@@ -112,7 +113,7 @@ def _workers(spec: JobSpec, nodes: int, image: str) -> dict[str, Any]:
     if not resources.cpus_per_rank:
         del container["resources"]["limits"]["cpu"]  # one core a rank is only a floor
     pod: dict[str, Any] = {"containers": [container]}
-    if resources.device == "ascend" and spec.ascend.rank_table == "auto":
+    if resources.device == "ascend" and wants_table(spec):
         path = spec.ascend.hccn_conf
         container["volumeMounts"] = [{"name": "hccn", "mountPath": path, "readOnly": True}]
         pod["volumes"] = [{"name": "hccn", "hostPath": {"path": path, "type": "File"}}]

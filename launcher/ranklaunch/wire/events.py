@@ -115,6 +115,11 @@ class CheckpointStaged(RankEvent):
     files: list[FileEntry]
     origin: str | None = None  # of watched files: their folder within the working folder
     left_out: Sequence[str] = ()
+    in_place: bool = False  # `folder` is the script's own, and the files have no hashes
+
+
+class FoldersChanged(AttemptEvent):
+    """A watched folder on this node has come to rest."""
 
 
 class WatchEnded(RankEvent):
@@ -133,6 +138,7 @@ class ImageLost(RankEvent):
 
 class Remark(RankEvent):
     text: str
+    is_warning: bool = False
 
 
 class LineFailed(RankEvent):
@@ -163,7 +169,7 @@ class Diagnostic(Message):
     text: str  # for the diagnostic log
 
 
-Event = RankEvent | ActorLost | Diagnostic
+Event = RankEvent | FoldersChanged | ActorLost | Diagnostic
 
 
 class News(Message):

@@ -7,7 +7,8 @@ from ranklaunch.files import FileEntry
 from ranklaunch.wire.cards import Card
 from ranklaunch.wire.events import News
 from ranklaunch.wire.messages import Message, R, Request
-from ranklaunch.wire.orders import OutputsOrder, ProcessOrder, StandbyOrder
+from ranklaunch.wire.orders import OutputsOrder, ProcessOrder, StandbyOrder, WatchOrder
+from ranklaunch.wire.saves import Save, SaveId
 
 
 class NodeFacts(Message):
@@ -166,6 +167,32 @@ class KeepCheckpoint(HostRequest[None]):
     folder: str  # of one that the driver could not store
     rank: int
     step: int
+
+
+class WatchFolders(HostRequest[None]):
+    order: WatchOrder
+    since: float  # by the node's clock; older ones are another run's
+
+
+class LookAtFolders(HostRequest[dict[SaveId, Save]]):
+    pass
+
+
+class OfferSave(HostRequest[list[FileEntry]]):
+    save: SaveId
+    names: Sequence[str]
+
+
+class MoveAside(HostRequest[str]):
+    folder: str
+    names: Sequence[str]  # within it; the reply says where they are now
+    attempt: int
+
+
+class MakeRoom(HostRequest[list[str]]):
+    home: str
+    wanted: Mapping[str, tuple[int, str]]  # each file's size and hash; the reply names those that are missing
+    attempt: int
 
 
 class Read(HostRequest[bytes]):

@@ -1,4 +1,4 @@
-"""Watching a script's use of MindSpore or Paddle, through their public names only."""
+"""Watching a script's use of MindSpore, torch or Paddle, through their public names only."""
 
 from __future__ import annotations
 
@@ -23,10 +23,17 @@ class FrameworkWatch:
         self._has_subgroups = False
         self._trains = False
         self._optimizers: list[tuple[weakref.ref[Any], list[Any]]] = []  # each with its weights
+        self._replicated: list[tuple[str, Any]] = []  # the weights of torch's latest DDP over all ranks
         AfterImport(
             {
                 "mindspore": lambda module: on_import("MindSpore", module),
                 "paddle": lambda module: on_import("Paddle", module),
+                "torch": lambda module: on_import("torch", module),
+                "torch.distributed.distributed_c10d": self._watch_torch_groups,
+                "torch.nn.parallel.distributed": self._watch_ddp,
+                "torch.optim.optimizer": lambda module: _wrap(
+                    module.Optimizer, "__init__", self._note_training
+                ),
                 "mindspore.communication.management": self._watch_groups,
                 "paddle.distributed.parallel": lambda module: self._watch_join(module, "init_parallel_env"),
                 "mindspore.nn.optim.optimizer": self._watch_optimizers,
@@ -42,6 +49,11 @@ class FrameworkWatch:
                 from ranklaunch_worker import replicas
 
                 session.send("digest", digest=replicas.digest_of(weights), basis=replicas.layout_of(weights))
+            elif self._replicated:
+                from ranklaunch_worker import replicas
+
+                digest, basis = replicas.of_torch(self._replicated)
+                session.send("digest", digest=digest, basis=basis)
 
     def _is_data_parallel(self, weights: list[Any]) -> bool:
         setting = sys.modules["mindspore"].get_auto_parallel_context
@@ -63,6 +75,30 @@ class FrameworkWatch:
 
         _wrap(module, "create_group", after=note_subgroup)
 
+    def _watch_torch_groups(self, module: ModuleType) -> None:
+        from ranklaunch_worker.hook import meeting
+
+        _wrap(module, "init_process_group", before=meeting.await_torchs_store, after=lambda *_: None)
+        self._watch_join(module, "init_process_group")
+
+    def _watch_ddp(self, module: ModuleType) -> None:
+        def remember(ddp: Any, *_: Any) -> None:
+            is_over_all = ddp.process_group.size() == int(os.environ["RANK_SIZE"])
+            named = ddp.module.named_parameters() if is_over_all else ()
+            own = [
+                (name, one)
+                for name, one in named
+                if one.requires_grad and name not in ddp.parameters_to_ignore
+            ]
+            self._replicated = own if os.environ.get(protocol.CHECK_REPLICAS_VARIABLE) == "1" else []
+
+        _wrap(module.DistributedDataParallel, "__init__", after=remember)
+
+    def _note_training(self, *_: Any) -> None:
+        if not self._trains:
+            self._trains = True
+            session.send("optimizer")
+
     def _watch_join(self, module: ModuleType, name: str) -> None:
         def joined(*_: Any) -> None:
             self.joined = True
@@ -74,9 +110,7 @@ class FrameworkWatch:
 
     def _watch_optimizers(self, module: ModuleType) -> None:
         def remember(optimizer: Any, *_: Any) -> None:
-            if not self._trains:
-                self._trains = True
-                session.send("optimizer")
+            self._note_training()
             if os.environ.get(protocol.CHECK_REPLICAS_VARIABLE) == "1":
                 if self._optimizers:  # a sweep's discarded models must not stay on the card for our sake
                     gc.collect()

@@ -1,4 +1,4 @@
-"""Sparing a rank the long pauses in MindSpore's `init()`."""
+"""Sparing a rank the long pauses with which a framework waits for its peers."""
 
 from __future__ import annotations
 
@@ -33,9 +33,15 @@ def hurried() -> Iterator[None]:
         yield
 
 
-def _await_scheduler(host: str, port: int) -> None:
+def await_torchs_store() -> None:
+    """Briefly, since the script may meet its peers in another way."""
+    if os.environ.get("RANK", "0") != "0" and "MASTER_PORT" in os.environ:
+        _await_scheduler(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), seconds=2)
+
+
+def _await_scheduler(host: str, port: int, seconds: float = _SCHEDULER_SECONDS) -> None:
     """A rank that calls too early enters a loop of reconnecting, which under load can take many turns."""
-    deadline = time.monotonic() + _SCHEDULER_SECONDS
+    deadline = time.monotonic() + seconds
     pause = protocol.POLL_SECONDS
     while time.monotonic() < deadline:
         with contextlib.suppress(OSError), socket.create_connection((host, port), timeout=1):

@@ -1,4 +1,4 @@
-"""A process that imports MindSpore ahead of the ranks, so that a start or a restart need not wait for it.
+"""A process that imports the framework ahead of the ranks, so that no start or restart waits for it.
 
 For each rank there is a pair: a spare, which becomes the rank, and its parent, which becomes the guard.
 On CPU the import happens once, here, and the pairs are forked from that. What a fork does to a card's

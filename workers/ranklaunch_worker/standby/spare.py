@@ -1,4 +1,4 @@
-"""Importing MindSpore as a rank would, and later becoming that rank in all that a script can see."""
+"""Importing the framework as a rank would, and later becoming that rank in all that a script can see."""
 
 from __future__ import annotations
 
@@ -39,11 +39,11 @@ class Spare:
                 for module in self._setting["modules"]:
                     importlib.import_module(module)
         except BaseException as error:  # the plain start will show it whole
-            self._obstacle = f"importing MindSpore raised {type(error).__name__}"
+            self._obstacle = f"the import raised {type(error).__name__}"
         if customisation := _site_customisation():
             self._obstacle = f"{customisation} must run in each rank"
         if to_fork and not self._obstacle and not _can_fork():
-            self._obstacle = "importing MindSpore starts threads, which a fork would lose"
+            self._obstacle = "the import starts threads, which a fork would lose"
 
     def become_rank(self, guard: socket.socket) -> Any:
         """Waits for a request. Returns the code to execute as `__main__`."""
@@ -83,8 +83,10 @@ class Spare:
         session.channel = protocol.Channel(env[protocol.CHANNEL_VARIABLE])
         if "numpy.random" in sys.modules:
             sys.modules["numpy.random"].seed()  # or all forks would draw the same numbers
-        if "DEVICE_ID" in env:  # read at the import; MindSpore makes this same call under mpirun
-            native = sys.modules["mindspore._c_expression"]
+        if "torch" in sys.modules:
+            sys.modules["torch"].default_generator.seed()
+        # It is read at the import. MindSpore makes this same call under mpirun.
+        if "DEVICE_ID" in env and (native := sys.modules.get("mindspore._c_expression")):
             native.MSContext.get_instance().set_param(native.ms_ctx_param.device_id, int(env["DEVICE_ID"]))
 
     def _inherit(self, request: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ranklaunch import files
+from ranklaunch.agent.checkpoints.folders import FolderWatch
 from ranklaunch.agent.host import cards, preparation, rescue
 from ranklaunch.agent.host.claims import Claims
 from ranklaunch.agent.host.input_cache import CacheEntry
@@ -26,6 +27,8 @@ Meter = Callable[[list[int]], dict[int, Usage]]
 
 
 class Host:
+    folders: FolderWatch | None = None
+
     def __init__(self, scratch: Path) -> None:
         self.scratch, self.claims = scratch, Claims()
         self._standby = Standby(scratch)
@@ -59,6 +62,17 @@ class Host:
                 return request.reply(os.path.exists(self._rescue_folder))
             case rq.KeepCheckpoint(folder, rank, step):
                 return rescue.keep_checkpoint(folder, self._rescue_folder, rank, step)
+            case rq.WatchFolders(order, since):
+                self.folders = FolderWatch(order, since)
+                return None
+            case rq.LookAtFolders() if self.folders:
+                return request.reply(self.folders.look())
+            case rq.OfferSave(save, names) if self.folders:
+                return request.reply(self.folders.offer(save, names))
+            case rq.MoveAside(folder, names, attempt) if self.folders:
+                return request.reply(self.folders.move_aside(folder, names, attempt))
+            case rq.MakeRoom(home, wanted, attempt) if self.folders:
+                return request.reply(self.folders.make_room(home, wanted, attempt))
         return serve_files(request)
 
     async def prepare(self, request: rq.Prepare) -> rq.Prepared:

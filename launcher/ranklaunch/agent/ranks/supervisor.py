@@ -33,8 +33,9 @@ class Supervisor:
             case rq.StartProcess(order):
                 watch = None
                 if order.watch:  # its first scan may be long
-                    arguments = Path(order.cwd), order.watch, order.skipped, order.from_step
-                    watch = await asyncio.to_thread(CheckpointWatch, *arguments)
+                    watch = await asyncio.to_thread(
+                        CheckpointWatch, order.watch, order.from_step, order.env.get("LAUNCH_CHECKPOINT")
+                    )
                 warm = await warm_start(order)
                 self._running[order.rank] = Supervision(order, self._tell, watch, warm, self._has_room)
             case rq.Hold():

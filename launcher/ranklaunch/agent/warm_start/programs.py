@@ -1,4 +1,4 @@
-"""Whether a rank's program could tell that MindSpore was imported before it began.
+"""Whether a rank's program could tell that the framework was imported before it began.
 
 It cannot if it does nothing else first. One that sets OMP_NUM_THREADS and then imports could, so
 whatever is not plainly harmless is started plainly.
@@ -7,13 +7,14 @@ whatever is not plainly harmless is started plainly.
 import ast
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ranklaunch.wire.orders import StandbyOrder
 from ranklaunch_worker.protocol import TRAINER
 
-# MindSpore imports these itself. With any other, such as cv2, the order may matter.
+# The frameworks import these themselves. With any other, such as cv2, the order may matter.
 _HARMLESS = sys.stdlib_module_names | {"numpy", "scipy", "PIL", "ranklaunch_worker"}
 
 
@@ -28,31 +29,34 @@ class Program:
     modules: tuple[str, ...]  # to import ahead
 
 
-def examine(arguments: Sequence[str], cwd: str, env: Mapping[str, str], lib: Path) -> Program:
-    """`arguments` are Python's: `SCRIPT ...` or `-m MODULE ...`."""
+def examine(order: StandbyOrder, lib: Path) -> Program:
+    arguments, cwd, env = order["arguments"], order["cwd"], order["env"]  # `SCRIPT ...` or `-m MODULE ...`
     is_module = arguments[0] == "-m"
     first = os.path.realpath(cwd) if is_module else str(Path(cwd, arguments[0]).resolve().parent)
     search_path = first, *env.get("PYTHONPATH", "").split(":")
-    reader = _Reader([Path(cwd, folder) for folder in search_path if folder])
+    reader = _Reader(
+        [Path(cwd, folder) for folder in search_path if folder], [order["modules"][0], *order["importers"]]
+    )
     if not is_module:
         files, entry = [Path(cwd, arguments[0])], arguments[0]
     elif arguments[1] == TRAINER:
         own_module, is_own, _ = arguments[2].partition(":")  # is imported before the trainer
         if is_own:
-            reader.reaches_mindspore(reader.files_of(own_module))
+            reader.reaches_framework(reader.files_of(own_module))
         entry = str(lib.joinpath(*TRAINER.split("."), "__main__.py"))
         return Program(entry, first, ("mindspore", f"{TRAINER}.loop"))
     else:
         files = reader.files_of(f"{arguments[1]}.__main__")
         entry = str(files[-1]) if files else ""
-    if not reader.reaches_mindspore(files):
+    if not reader.reaches_framework(files):
         raise Unfit
-    return Program(entry, first, ("mindspore",))
+    return Program(entry, first, tuple(order["modules"]))
 
 
 class _Reader:
-    def __init__(self, folders: list[Path]) -> None:
-        self._folders = folders
+    def __init__(self, folders: list[Path], packages: Sequence[str]) -> None:
+        """`packages` are the framework, and those that import it."""
+        self._folders, self._packages = folders, packages
         self._seen: set[Path] = set()
 
     def files_of(self, module: str, folders: Sequence[Path] | None = None) -> list[Path]:
@@ -68,7 +72,7 @@ class _Reader:
                 folders = [folder / part for folder in folders]
         return files
 
-    def reaches_mindspore(self, files: Sequence[Path]) -> bool:
+    def reaches_framework(self, files: Sequence[Path]) -> bool:
         return any(self._reaches_in(file) for file in files)
 
     def _reaches_in(self, file: Path) -> bool:
@@ -81,12 +85,12 @@ class _Reader:
             statements = ast.parse(source).body
         except (OSError, SyntaxError, ValueError, RecursionError):
             raise Unfit from None
-        is_told = not is_entry or b"mindspore" in source
+        is_told = not is_entry or self._packages[0].encode() in source
         return any(self._is_reached_by(statement, file, is_told) for statement in statements)
 
     def _is_reached_by(self, statement: ast.stmt, file: Path, is_told: bool) -> bool:
         def unfit(what: str) -> Unfit:
-            reason = f"{file.name}:{statement.lineno} {what} before importing MindSpore"
+            reason = f"{file.name}:{statement.lineno} {what} before importing {self._packages[0]}"
             return Unfit(reason if is_told else "")
 
         if not isinstance(statement, ast.Import | ast.ImportFrom):
@@ -96,10 +100,10 @@ class _Reader:
         level = getattr(statement, "level", 0)
         for module in _imported(statement):
             package = module.partition(".")[0]
-            if package == "mindspore" and not level:
+            if package in self._packages and not level:
                 return True
             files = self.files_of(module, file.parents[level - 1 :][:1] if level else None)
-            if self.reaches_mindspore(files):
+            if self.reaches_framework(files):
                 return True
             if not files and not level and package not in _HARMLESS:
                 raise unfit(f"imports {package}")

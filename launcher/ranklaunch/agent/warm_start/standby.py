@@ -41,7 +41,7 @@ class Standby:
             with open(order["interpreter"], "rb") as file:
                 if file.read(2) == b"#!":
                     raise programs.Unfit(f"{order['interpreter']} is a script, which must run for each rank")
-            program = programs.examine(order["arguments"], order["cwd"], order["env"], self._folder / "lib")
+            program = programs.examine(order, self._folder / "lib")
             if self._started_for != (order, program) or not self._process or self._process.poll() is not None:
                 self.close()
                 self._start(order, program)

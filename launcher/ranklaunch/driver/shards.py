@@ -1,0 +1,46 @@
+"""One rank's part of a checkpoint, on the driver's disk and not yet committed."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from ranklaunch import files
+from ranklaunch.driver import transfer
+from ranklaunch.errors import LaunchError
+from ranklaunch.store import durable, kept
+from ranklaunch.store.checkpoints import INDEX, CheckpointStore, StoredFile
+from ranklaunch.store.paths import inside
+from ranklaunch.wire.messages import AgentPeer
+
+
+class Shard:
+    def __init__(self, folder: Path, rank: int | None, facts: dict[str, object]) -> None:
+        """`rank` is None if a checkpoint has only this one. The `facts` go into the manifest."""
+        self.folder, self._rank, self.facts = folder, rank, facts
+        self.files: list[StoredFile] = []
+        self.size = 0
+
+    async def fetch(self, agent: AgentPeer, entry: files.FileEntry, origin: str | None = None) -> None:
+        name = CheckpointStore.stored_name(entry["name"], self._rank)
+        await transfer.fetch(agent, entry, self.folder / inside(name))
+        origin = origin and kept.origin_of(origin, entry["name"], self._rank)
+        self.files.append(StoredFile(name, entry["size"], entry["sha256"], origin))
+        self.size += entry["size"]
+
+    def index(self, home: str, sizes: Mapping[str, int]) -> None:
+        """For files that stay where they are."""
+        if not all(os.path.isfile(os.path.join(home, name)) for name in sizes):
+            raise LaunchError(
+                f"the driver's machine does not see it in {home}. checkpoints.in_place needs a disk that all "
+                "machines have at one path."
+            )
+        self.write(INDEX, json.dumps(sizes, indent=1))
+        self.facts |= {"home": os.path.normpath(home), "in_place": True}
+        self.size += sum(sizes.values())
+
+    def write(self, name: str, text: str) -> None:
+        (path := self.folder / inside(name)).parent.mkdir(parents=True, exist_ok=True)
+        durable.replace_file(path, text)
+        entry = files.describe(path, name)
+        self.files.append(StoredFile(name, entry["size"], entry["sha256"]))
