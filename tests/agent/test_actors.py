@@ -3,13 +3,16 @@
 import asyncio
 import os
 import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 from harness import is_alive, wait_until
 from ranklaunch.agent.ranks import actors
+from ranklaunch.cluster.bundle import unpack_code
 from ranklaunch.errors import LaunchError
 from ranklaunch.wire import events as ev
 from ranklaunch.wire import requests as rq
@@ -79,3 +82,12 @@ def test_an_error_in_the_actor_reaches_the_agent(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(LaunchError, match="Not a directory"):
         with_a_rank(tmp_path, "true", None, channel="file/channel")
+
+
+def test_the_code_that_is_sent_to_nodes_imports_nothing_else_of_ours(tmp_path):
+    unpack_code(tmp_path)
+    modules = "ranklaunch.agent.agent, ranklaunch.agent.ranks.supervisor, ranklaunch.cluster.ray_host"
+    path = [str(tmp_path / "code"), str(tmp_path / "lib"), str(Path(psutil.__file__).parents[1])]
+    subprocess.run(
+        [sys.executable, "-I", "-S", "-c", f"import sys; sys.path += {path}; import {modules}"], check=True
+    )

@@ -33,7 +33,12 @@ def trainer(request, tmp_path_factory):
     command = [TORCH / "torchrun", "--nproc-per-node=2", f"--master-port={free_port()}", request.param]
     try:
         subprocess.run(
-            command, cwd=project.folder, env=project.env | JOB["env"], check=True, timeout=PATIENCE
+            command,
+            cwd=project.folder,
+            env=project.env | JOB["env"],
+            check=True,
+            timeout=PATIENCE,
+            capture_output=True,
         )
     finally:
         project.close()
@@ -56,7 +61,7 @@ def test_killed_at_random_and_in_a_save_it_ends_with_torchruns_weights(
     for attempt, step in enumerate((20, 60), 1):
         status = project.await_status(
             lambda now, n=attempt: (
-                now["attempts"] == n and now["phase"] == "training" and now["ranks"][1]["pid"]
+                now["attempts"] == n and now["phase"] in ("preparing", "training") and now["ranks"][1]["pid"]
             )
         )
         victim = psutil.Process(chance.choice(status["ranks"])["pid"])

@@ -37,4 +37,5 @@ for step in range(first + 1, 81):
         dcp.save(state(), checkpoint_id=f"out/step-{step}")
 if rank == 0:
     Path("weights.bin").write_bytes(b"".join(one.detach().numpy().tobytes() for one in net.parameters()))
+time.sleep(0.5)  # gloo's threads abort if Python shuts down before they have freed the last tensors
 torch.distributed.destroy_process_group()

@@ -8,7 +8,7 @@ from pathlib import Path
 import ranklaunch
 import ranklaunch_worker
 
-_SHARED_MODULES = ("__init__", "background", "errors", "files", "text")
+_SHARED_MODULES = ("__init__", "background", "errors", "files", "layouts", "text")
 _FOR_NODES = (*_SHARED_MODULES, "agent/**/*", "wire/*", "cluster/ray_host", "cluster/__init__")
 
 
