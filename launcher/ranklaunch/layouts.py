@@ -4,6 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 HUGGING_FACE = re.compile(r"checkpoint-\d+")
+NUMBERED_SAVE = re.compile(r"(.*(step|iter|epoch|checkpoint)\D?)?\d+")
 # For these, a file beside the folders names the last one that is whole.
 POINTERS = {
     re.compile(r"iter(ation)?_\d+"): "latest_checkpointed_iteration.txt",

@@ -94,6 +94,7 @@ def test_a_whole_save_that_a_killed_driver_missed_is_taken_and_another_runs_is_l
     job.wait()
     for step, state in ((5, "{}"), (6, '{"global_st')):
         project.write(f"out/checkpoint-{step}/trainer_state.json", state)
+    (project.folder / "out/checkpoint-7").mkdir()
     project.launch("resume", "run")
     assert project.output(0, "run").endswith("from 5\n")
     assert sorted(os.listdir(project.folder / "out")) == ["checkpoint-5", "checkpoint-900"]

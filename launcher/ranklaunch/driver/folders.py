@@ -122,7 +122,7 @@ class Folders:
         )
 
     def _is_whole(self, save: JoinedSave, is_over: bool, has_moved_on: bool) -> bool:
-        if not all(view.is_closed if is_over else view.is_quiet for view in save.seen):
+        if not save.sizes or not all(view.is_closed if is_over else view.is_quiet for view in save.seen):
             return False
         is_marked = save.is_marked(len(self._group.plan.ranks), self._policy.done)
         self._has_marks = self._has_marks or is_marked is not None

@@ -59,7 +59,7 @@ class FolderWatch:
         }
         return {
             id_: Save(
-                sizes={name: version.size for name, version in versions.items()},
+                sizes={name: version.size for name, version in versions.items() if name},
                 pointers=pointers,
                 modified=max(version.modified for version in versions.values()),
                 marked_at=max((versions[name].modified for name in self._marks(versions)), default=None),
@@ -134,7 +134,7 @@ class FolderWatch:
 
     def _scan(self) -> dict[SaveId, dict[str, _Version]]:
         found: defaultdict[SaveId, dict[str, _Version]] = defaultdict(dict)
-        for folder, is_mindformers in save_folders(self._cwd, self._order.pattern, self._order.done):
+        for folder, is_mindformers in save_folders(self._cwd, self._order.pattern, self._order.done, True):
             if any(map((self._cwd / folder).is_relative_to, self._order.skipped)):
                 continue
             for parent, _, names in os.walk(self._cwd / folder):
@@ -146,6 +146,9 @@ class FolderWatch:
                             info = path.stat()
                             id_ = SaveId(folder, tagged[2] if tagged else "")
                             found[id_][name] = _Version(info.st_size, info.st_mtime)
+            with contextlib.suppress(FileNotFoundError):
+                if not is_mindformers and not found[SaveId(folder)]:  # it has only just been made
+                    found[SaveId(folder)][""] = _Version(0, (self._cwd / folder).stat().st_mtime)
         return {
             id_: own for id_, own in found.items() if any(one.modified >= self._since for one in own.values())
         }
@@ -163,7 +166,9 @@ class FolderWatch:
         return texts
 
 
-def save_folders(cwd: Path, pattern: str, done: str | None) -> set[tuple[str, bool]]:
+def save_folders(
+    cwd: Path, pattern: str, done: str | None, with_empty: bool = False
+) -> set[tuple[str, bool]]:
     """The checkpoint folders that the pattern names or leads into; each with whether it is MindFormers'."""
 
     def within(folder: Path) -> Iterator[tuple[Path, bool]]:
@@ -175,6 +180,8 @@ def save_folders(cwd: Path, pattern: str, done: str | None) -> set[tuple[str, bo
         elif any(folder.glob(f"*{layouts.SHARD_SUFFIX}")):
             is_inner = not re.search(r"\d", folder.name) and re.search(r"\d", folder.parent.name)
             yield folder.parent if is_inner and folder not in matches else folder, False  # as in step-5/model
+        elif with_empty and layouts.NUMBERED_SAVE.fullmatch(folder.name) and not any(folder.glob("*")):
+            yield folder, False
         elif not folder.name.endswith(layouts.TORN_SUFFIX):
             for child in folder.glob("*/"):
                 yield from within(child) if child.is_dir() and not child.is_symlink() else ()
