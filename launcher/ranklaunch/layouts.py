@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 HUGGING_FACE = re.compile(r"checkpoint-\d+")
-NUMBERED_SAVE = re.compile(r"(.*(step|iter|epoch|checkpoint)\D?)?\d+")
+NUMBERED_SAVE = re.compile(r".*(step|iter|epoch|checkpoint)\D?\d+")
 # For these, a file beside the folders names the last one that is whole.
 POINTERS = {
     re.compile(r"iter(ation)?_\d+"): "latest_checkpointed_iteration.txt",
@@ -14,6 +14,9 @@ POINTERS = {
 MINDFORMERS_FILE = re.compile(r"(rank_\d+)/[^/]*\1(?:_\d+)?-(\d+_\d+)\.(safetensors|ckpt)")
 MINDFORMERS_POINTER = "meta.json"
 SHARD_SUFFIX, SHARD_INDEX = ".distcp", ".metadata"  # of torch.distributed.checkpoint
+TRAINER_STATE = "trainer_state.json"  # Hugging Face's first rank writes it last
+MARKS = (SHARD_INDEX, TRAINER_STATE)
+BEFORE_THE_MARK = re.compile(r"\.distcp$|^(pytorch_)?model\W|^optimizer\.pt$")
 TORN_SUFFIX = ".torn"  # of the folder that takes what is moved aside
 # The first form is a number that names a thing, and stays.
 _NUMBER = re.compile(

@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from ranklaunch.driver.polling import SILENCE_SECONDS
+from ranklaunch.store.run import RunFolder
 from ranklaunch.wire import events as ev
 from ranklaunch.wire import requests as rq
 from simulation.clock import run_in_no_time
@@ -218,3 +221,21 @@ def test_the_polls_grow_with_the_nodes_and_not_with_the_ranks(tmp_path):
             await rank.step(step)
 
     assert polls(1) == polls(8) == 2 * 10
+
+
+def test_a_folder_that_two_disks_share_and_rewrite_is_stored_with_each_nodes_own_shard(drive):
+    async def program(rank):
+        folder = Path(rank.order.cwd, "out/last")
+        folder.mkdir(parents=True, exist_ok=True)
+        await rank.step(10 * rank.attempt)
+        (folder / f"{rank.number}.distcp").write_text("x" * rank.attempt)
+        await asyncio.sleep(2)
+        if rank.number == 0:
+            (folder / ".metadata").write_text("x" * rank.attempt)
+        await asyncio.sleep(2)
+        assert rank.attempt == 2
+
+    with mock.patch.object(RunFolder, "trained_since", lambda run: 0):  # files have the real time
+        status = drive(program, retry={"max": 1}, checkpoints={"watch": "out/last"})
+    for checkpoint, text in zip(status["checkpoints"], ("x", "xx"), strict=True):
+        assert [path.read_text() for path in Path(checkpoint["path"]).glob("*.distcp")] == [text] * 4

@@ -64,7 +64,7 @@ def test_in_place_copies_nothing_deletes_nothing_and_bears_the_trainers_pruning(
 
     shutil.rmtree(root / "iter_0000020")
     done = project.launch("resume", "run", "--set", "checkpoints.keep=1")
-    assert "passing over the checkpoint of step 20" in done.stderr and "damaged" not in done.stderr
+    assert "from the checkpoint of step 10" in done.stderr and "WARNING" not in done.stderr
     assert (sorted(os.listdir(root)), (root / TRACKER).read_text()) == (["iter_0000010", TRACKER], "10")
 
 
@@ -110,3 +110,84 @@ def test_loose_files_stay_in_place_too(project):
         "1\n",
         [{"step": 7, "path": str(project.folder)}],
     )
+
+
+# It writes a save with `save FOLDER FILE...`. Only the first attempt goes past this.
+SHELL = """save() { mkdir -p "$1"; d=$1; shift
+for f; do mkdir -p "$(dirname "$d/$f")"; echo new > "$d/$f"; done; }
+[ $LAUNCH_ATTEMPT = 1 ] || { echo "from ${checkpoint.step}"; exit; }
+"""
+
+
+def restarted_from(project, script, watch, **policy):
+    fields = {
+        "framework": "none",
+        "retry": {"max": 1, "backoff": 0},
+        "checkpoints": {"watch": watch, **policy},
+    }
+    project.launch(project.spec(run=f"{SHELL}{script}; exit 1", ranks=1, **fields), "--run-dir", "run")
+    return int(project.output(0, "run").split()[-1])
+
+
+@pytest.mark.parametrize(
+    ("old", "script", "watch", "step"),
+    [
+        (
+            "out/checkpoint-4/trainer_state.json",
+            "save out/checkpoint-4 model.safetensors",
+            "out/checkpoint-*",
+            0,
+        ),
+        (
+            "",
+            "save out/step-4 {a,b}/{0.distcp,.metadata}; sleep 1; save out/step-8 a/{0.distcp,.metadata}",
+            "out",
+            4,
+        ),
+        ("", "save out/step-4 extra.pt; sleep 1.6; save out/step-4 0.distcp", "out/step-*", 0),
+        ("out/checkpoint-9/trainer_state.json", "save out net_3.ckpt; sleep 1.6", "out", 3),
+        ("", "save out/rank_0 net_rank_0-1_6.ckpt; sleep 1.6", "out", 6),
+        (f"out/{TRACKER}", "save out/iter_2 shard", "out/iter_*", 0),
+        ("", "save out/checkpoint-2 trainer_state.json; ln -s loop out/checkpoint-2/loop", "out", 0),
+    ],
+    ids=[
+        "another run's mark",
+        "half its parts",
+        "an early file",
+        "old folder",
+        "no meta.json",
+        "old tracker",
+        "loop",
+    ],
+)
+def test_what_only_looks_like_a_whole_save_is_not_taken_and_hides_no_other(project, old, script, watch, step):
+    project.write(old or "nothing", "{}")
+    assert restarted_from(project, script, watch) == step
+    assert TRACKER not in old or (project.folder / old).exists()
+
+
+def test_done_may_be_given_the_parent_whose_other_files_stay(project):
+    pretrained = project.write("out/pretrained.pt", "old")
+    assert restarted_from(project, "save out/v1 part OK; sleep 1; save out/v2 part", "out", done="OK") == 1
+    assert sorted(os.listdir(pretrained.parent)) == ["pretrained.pt", "v1"]
+
+
+def test_a_pointer_in_the_workdir_itself_is_set_back(project):
+    script = "save global_step90 a b; printf global_step90 > latest; sleep 1; "
+    script += "save global_step100 a; printf global_step100 > latest"
+    assert restarted_from(project, script, "global_step*") == 90
+    assert (project.folder / "latest").read_text() == "global_step90"
+
+
+def test_a_resumed_run_leaves_what_a_later_run_saved(project):
+    assert restarted_from(project, "save out/checkpoint-1 trainer_state.json", "out") == 1
+    project.write("out/checkpoint-700/trainer_state.json", "{}")
+    done = project.launch("resume", "run", "--set", "retry.max=0")
+    assert (
+        "from the checkpoint of step 1\n" in done.stderr and "checkpoint-700 was written while" in done.stderr
+    )
+
+
+def test_the_workdir_may_lie_in_the_run_folder_as_a_submitted_jobs_does(project):
+    project.env["LAUNCH_RUNS_DIR"] = str(project.folder.parent)
+    assert restarted_from(project, "save out/checkpoint-3 trainer_state.json", "out") == 3

@@ -8,6 +8,7 @@ from ranklaunch.agent.host.host import serve_files
 from ranklaunch.driver.code import Code
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store import workdir
+from ranklaunch.wire.orders import WatchOrder
 
 
 class Node:
@@ -53,3 +54,16 @@ def test_what_the_job_writes_is_not_shipped_and_crowds_no_code_out(other_node, m
     monkeypatch.setattr(workdir, "_FILES_SEARCHED_FOR_CODE", 5)
     written = {f"data/{number}.yaml": "" for number in range(9)}
     assert other_node(written) == {"src/train.py": "old", "unused.py": "", "node.yaml": "there"}
+
+
+def test_the_runs_own_saves_are_not_shipped(tmp_path):
+    write(
+        tmp_path / "here",
+        dict.fromkeys(
+            ["train.py", "out/iter_5/shard", "out/latest_checkpointed_iteration.txt", "out.torn/a"], ""
+        ),
+    )
+    code = Code(JobSpec(run="x", workdir=str(tmp_path / "here")))
+    code.saves = WatchOrder(str(tmp_path / "here"), "out/iter_*")
+    asyncio.run(code.ship({Node(): str(tmp_path / "there")}, print))
+    assert [path.name for path in (tmp_path / "there").rglob("*")] == ["train.py"]

@@ -167,4 +167,4 @@ def test_ranks_get_their_files_under_their_own_names(store):
     commit(store, 2, {store.stored_name(f"{rank}.bin", rank): b"x" for rank in range(11)}, parts=11)
     first, second = store.whole()
     assert {name: (first.path / file.name).read_bytes() for name, file in first.files_of(0).items()} == own
-    assert (first.weights_file_of(3), list(second.files_of(1))) == ("large.ckpt", ["1.bin"])
+    assert (first.weights_files_of(3)[0], list(second.files_of(1))) == ("large.ckpt", ["1.bin"])

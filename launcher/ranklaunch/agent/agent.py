@@ -124,7 +124,7 @@ class Agent:
             try:
                 saves = (await asyncio.to_thread(folders.look)).items()
                 quiet: set[object] = {
-                    (id_, s.modified, *s.pointers.values()) for id_, s in saves if s.is_quiet and s.is_new
+                    (id_, s.modified, *s.pointers.values()) for id_, s in saves if s.is_quiet and s.fresh
                 }
                 if quiet - told:
                     self.hear(ev.FoldersChanged(attempt))

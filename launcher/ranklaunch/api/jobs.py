@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import logging
 import os
 from collections.abc import Sequence
@@ -118,9 +119,13 @@ def spec_to_resume(run: RunFolder, overrides: Sequence[str], start_over: bool = 
         )
     with reading(run.path):
         parts.refuse_links_that_lead_out(run.path)
-        _check_checkpoints(run, start_over)
     text = stored_spec.text_to_resume(run)
     stored = load_spec(run.spec_file, overrides, text)
+    policy = stored.checkpoints
+    # The driver will look among those that the trainer has left.
+    has_some_in_place = policy.in_place and glob.glob(policy.watch or "", root_dir=stored.workdir)
+    with reading(run.path):
+        _check_checkpoints(run, start_over or bool(has_some_in_place))
     return secrets.with_secrets_from(dict(os.environ) | _secrets_at_home(run, stored, text), stored)
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePosixPath
 
 from ranklaunch import layouts
 from ranklaunch.wire.saves import Save, SaveId
 
-_STATE = "trainer_state.json"  # Hugging Face's first rank writes it last
 _LAST_NUMBER = re.compile(r"(epoch[_-]?)?(?<![\d.])(\d{1,15})(?!\.?\d)\D*$", re.I)
 
 
@@ -23,10 +23,20 @@ class JoinedSave:
     def seen(self) -> list[Save]:
         return [view for view in self.views if view]
 
-    @property
+    @cached_property
+    def owners(self) -> dict[str, int]:
+        """For each file, the first node that has written it; else the first that has it."""
+        views = [(node, view) for node, view in reversed(list(enumerate(self.views))) if view]
+        holders = {name: node for node, view in views for name in view.sizes}
+        return holders | {name: node for node, view in views for name in view.fresh & view.sizes.keys()}
+
+    @cached_property
     def sizes(self) -> dict[str, int]:
-        """Where nodes differ in a file, as when each writes its own configuration, the first counts."""
-        return {name: size for view in reversed(self.seen) for name, size in view.sizes.items()}
+        return {name: view.sizes[name] for name, node in self.owners.items() if (view := self.views[node])}
+
+    @property
+    def is_new(self) -> bool:
+        return any(view.fresh for view in self.seen)
 
     @property
     def modified(self) -> float:
@@ -71,6 +81,8 @@ class JoinedSave:
     def is_marked(self, world_size: int, done: str | None) -> bool | None:
         """Whether its trainer says that it is whole. None if there is no sign of any layout's mark."""
         names, pointers = self.sizes.keys(), [text for view in self.seen for text in view.pointers.values()]
+        if self.is_new and any(v.has_mark for v in self.seen) and not any(v.marked_at for v in self.seen):
+            return False  # the mark is that of the save which is being written over
         if done:
             return done in names
         if self.id.tag:
@@ -80,7 +92,7 @@ class JoinedSave:
             return max(steps) >= (self.named_step or 0) if steps else None
         shard_folders = {PurePosixPath(name).parent for name in names if name.endswith(layouts.SHARD_SUFFIX)}
         has_indexes = all(str(folder / layouts.SHARD_INDEX) in names for folder in shard_folders)
-        if _STATE in names:
+        if layouts.TRAINER_STATE in names:
             states = [f"rng_state_{rank}.pth" for rank in range(world_size)]
             has_none = not any(name.startswith(("rng_state", "optimizer", "scheduler")) for name in names)
             return has_indexes and (world_size == 1 or has_none or names >= {*states})  # save_only_model

@@ -5,12 +5,15 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from ranklaunch.agent.checkpoints.folders import FolderWatch
 from ranklaunch.background import a_few_at_a_time, every
 from ranklaunch.driver import transfer
 from ranklaunch.driver.agent_client import AgentClient
+from ranklaunch.layouts import TORN_SUFFIX
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store import workdir
 from ranklaunch.wire import requests as rq
+from ranklaunch.wire.orders import WatchOrder
 
 
 class Code:
@@ -18,11 +21,17 @@ class Code:
         self._spec, self._folder = spec, Path(spec.workdir)
         self.hashes: dict[str, str] = {}  # of the code that every node has
         self.written_by_setup: set[str] = set()
+        self.saves: WatchOrder | None = None  # the run's own are not shipped: each node has its part
         self._copies: Mapping[AgentClient, str] = {}  # the other nodes' workdirs
 
     async def ship(self, copies: Mapping[AgentClient, str], tell: Callable[[str], None]) -> None:
         self._copies, self.hashes = copies, await self._look()
-        await self._send(lambda path: True, tell)
+        saves = self.saves if copies else None
+        left_out = await asyncio.to_thread(lambda: FolderWatch(saves).own_files()) if saves else set()
+        left_out |= {path.parent for path in left_out}.difference([self._folder])
+        await self._send(
+            lambda path: path not in left_out and not (saves and f"{TORN_SUFFIX}/" in f"{path}/"), tell
+        )
 
     async def accept_setup(self) -> None:
         """What it wrote is each node's own, such as a configuration with the node's address."""

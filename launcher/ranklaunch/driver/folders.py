@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from pathlib import PurePosixPath
 
@@ -16,7 +17,7 @@ from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.errors import DiskFull, LaunchError
 from ranklaunch.layouts import kind_of
-from ranklaunch.store.checkpoints import INDEX, Checkpoint
+from ranklaunch.store.checkpoints import INDEX, Checkpoint, WatchedSave
 from ranklaunch.wire import requests as rq
 from ranklaunch.wire.saves import SaveId
 
@@ -31,20 +32,19 @@ class Folders:
         self._policy, self._store = group.spec.checkpoints, recorder.writer.run.checkpoints
         self._taken: dict[SaveId, float] = {}  # when each was marked whole
         self._last: JoinedSave | None = None
+        self._usual_count = 0  # of files
+        group.code.saves = watch_order(group.spec, recorder, group.spec.workdir)
         self._turn = asyncio.Lock()
         self._is_awaited = self._has_marks = False
         self._told: set[str] = set()
 
     async def watch(self) -> None:
         """From now on, what changes is this attempt's."""
-        since, plan = self._recorder.writer.run.trained_since(), self._group.plan
         await every(
             agent.ask(
-                rq.WatchFolders(
-                    watch_order(self._group.spec, self._recorder, node.workdir), since + agent.clock_lead
-                )
+                rq.WatchFolders(watch_order(self._group.spec, self._recorder, node.workdir, agent.clock_lead))
             )
-            for agent, node in zip(self._group.agents, plan.nodes, strict=True)
+            for agent, node in zip(self._group.agents, self._group.plan.nodes, strict=True)
         )
 
     async def collect(self, commit: Commit, is_over: bool = False, ended_well: bool = False) -> None:
@@ -54,7 +54,10 @@ class Folders:
         self._is_awaited = True
         async with self._turn:
             self._is_awaited = False
-            new = [save for save in await self._look() if self._is_untaken(save)]
+            try:
+                new = [save for save in await self._look() if self._is_untaken(save)]
+            except LaunchError as error:  # a network disk may come back
+                return self._warn_once(f"the checkpoint folders cannot be read: {error}")
             for save in new[-self._policy.keep - 1 :]:  # if we fall behind, the rest would be pruned at once
                 if self._is_whole(save, is_over, has_moved_on=ended_well or save is not new[-1]):
                     await self._take(save, commit)
@@ -66,24 +69,30 @@ class Folders:
 
     async def before_restart(self, commit: Commit) -> None:
         """Of the saves after the newest checkpoint, take the whole ones, and move the rest out of sight."""
-        saves = await self._look()
+        saves = await self._own_saves()
         unfinished = {save.id for save in saves if not all(view.is_closed for view in save.seen)}
-        while (newest := self._newest()) and newest.in_place and newest.save and newest.save[0] in unfinished:
-            self._store.prune(newest.step)  # its trainer was writing over it
-        for save in (save for save in saves if _is_later(save, newest)):
-            # Else a node that held some of its files may be gone.
-            sees_all = self._policy.in_place or self._group.wanted_nodes == 1 or len(save.views) > 1
-            if sees_all and save.is_shared and self._is_whole(save, is_over=True, has_moved_on=False):
+        for step in self._store.steps() if saves and self._policy.in_place else ():
+            found = self._store.examine(step, read_contents=False)
+            is_index = (self._store.root / str(step) / INDEX).exists()
+            if is_index and (isinstance(found, str) or _id_of(found) in unfinished):
+                self._store.prune(step)  # its trainer has pruned it, or was writing over it
+        newest = next(reversed(self._store.whole()), None)
+        self._usual_count = newest.save.file_count if newest and newest.save else 0
+        for save in saves:
+            if _is_later(save, newest) and self._is_whole_unwatched(save):
                 await self._take(save, commit)
 
     async def hand_back(self, checkpoint: Checkpoint | None) -> None:
         """To where its trainer wrote it, on every node. A file that is still there is not sent."""
-        for save in (save for save in await self._look() if _is_later(save, checkpoint)):
+        for save in await self._own_saves():
             folder = PurePosixPath(save.id.folder)
-            names = list(map(save.name_at_home, save.sizes)) if save.id.tag else [folder.name]
-            if checkpoint is None:  # else its own take their places
+            holds_more = save.id.tag or not any(map(str.isdigit, folder.name))
+            names = list(save.sizes) if holds_more else [folder.name]
+            if not names or not _is_later(save, checkpoint) or self._is_whole_unwatched(save):
+                continue
+            if checkpoint is None and any(view.pointers for view in save.seen):  # else its own replace them
                 names += save.pointers
-            aside = rq.MoveAside(str(folder if save.id.tag else folder.parent), names, self._attempt)
+            aside = rq.MoveAside(str(folder if holds_more else folder.parent), names, self._attempt)
             places = [await agent.ask(aside) for agent in self._group.agents]
             self._recorder.warn(f"{_name(save)} is no whole checkpoint, and was moved to {places[0]}")
         if checkpoint and checkpoint.home:
@@ -110,16 +119,26 @@ class Folders:
         saves = (JoinedSave(id_, [view.get(id_) for view in views]) for id_ in set[SaveId]().union(*views))
         return sorted(saves, key=lambda save: (save.named_step or 0, save.modified))
 
-    def _newest(self) -> Checkpoint | None:
-        return next(reversed(self._store.whole()), None)
+    async def _own_saves(self) -> list[JoinedSave]:
+        own, pauses = [], self._recorder.writer.run.pauses()
+        for save in await self._look():
+            modified = save.modified - self._group.agents[0].clock_lead
+            if any(ended < modified < resumed for ended, resumed in pauses):
+                self._warn_once(
+                    f"{_name(save)} was written while this run was not running, and is left alone"
+                )
+            else:
+                own.append(save)
+        return own
 
     def _is_untaken(self, save: JoinedSave) -> bool:
-        is_new = any(view.is_new for view in save.seen) and save.marked_at > self._taken.get(
-            save.id, -math.inf
-        )
-        return is_new and not (
-            self._last and save.modified < self._last.modified and save.id != self._last.id
-        )
+        is_behind = self._last and save.modified < self._last.modified and save.id != self._last.id
+        return save.is_new and save.marked_at > self._taken.get(save.id, -math.inf) and not is_behind
+
+    def _is_whole_unwatched(self, save: JoinedSave) -> bool:
+        """With several disks, a node that held some of its files may be gone."""
+        sees_all = save.is_shared and (self._policy.in_place or self._group.wanted_nodes == 1)
+        return sees_all and self._is_whole(save, is_over=True, has_moved_on=False)
 
     def _is_whole(self, save: JoinedSave, is_over: bool, has_moved_on: bool) -> bool:
         if not save.sizes or not all(view.is_closed if is_over else view.is_quiet for view in save.seen):
@@ -132,13 +151,14 @@ class Folders:
                 "the file that the script writes last in checkpoints.done."
             )
             return True
-        is_smaller = self._last is not None and len(save.sizes) < len(self._last.sizes)
-        return bool(is_marked) and (has_moved_on or not is_smaller)
+        return bool(is_marked) and (has_moved_on or len(save.sizes) >= self._usual_count)
 
     async def _take(self, save: JoinedSave, commit: Commit) -> None:
         steps, agents = self._store.steps(), self._group.agents
         step = max(steps, default=0) + 1 if save.step is None else save.step
-        shard = self._collector.new_shard(step, home=save.home, save=[*save.id, save.modified])
+        shard = self._collector.new_shard(
+            step, home=save.home, save=vars(WatchedSave(*save.id, save.modified, len(save.sizes)))
+        )
         try:
             if self._policy.in_place:
                 if not save.is_shared:
@@ -146,22 +166,22 @@ class Folders:
                 home = os.path.join(self._group.plan.nodes[0].workdir, save.home)
                 shard.index(home, {save.name_at_home(name): size for name, size in save.sizes.items()})
             else:
-                rest = save.sizes
-                for agent, view in zip(agents, save.views, strict=True):
-                    own = {name: rest.pop(name) for name in (view.sizes if view else ()) if name in rest}
-                    for entry in await agent.ask(rq.OfferSave(save.id, list(own))) if own else ():
+                by_node: defaultdict[int, dict[str, int]] = defaultdict(dict)
+                for name, node in save.owners.items():
+                    by_node[node][name] = save.sizes[name]
+                for agent, own in ((agents[node], own) for node, own in by_node.items()):
+                    for entry in await agent.ask(rq.OfferSave(save.id, list(own))):
                         if entry["size"] != own[entry["name"]]:
                             raise LaunchError(f"{entry['name']} changed")
                         await shard.fetch(agent, entry | {"name": save.name_at_home(entry["name"])})
-                    if own:
-                        await agent.ask(rq.OfferSave(save.id, []))  # so that it closes them
+                    await agent.ask(rq.OfferSave(save.id, []))  # so that it closes them
             for name, text in save.pointers.items():
                 shard.write(name, text)
         except LaunchError as error:  # such as when its trainer has pruned it
             if isinstance(error, DiskFull):
                 raise
             return self._warn_once(f"{_name(save)} was not stored: {error}")
-        self._taken[save.id], self._last = save.marked_at, save
+        self._taken[save.id], self._last, self._usual_count = save.marked_at, save, len(save.sizes)
         self._collector.add(0, step, shard)
         await commit(step)
 
@@ -174,9 +194,13 @@ class Folders:
 def _is_later(save: JoinedSave, checkpoint: Checkpoint | None) -> bool:
     if checkpoint is None or (checkpoint.save is None and save.named_step is None):
         return checkpoint is None
-    if checkpoint.save and (checkpoint.save[0] == save.id or save.named_step is None):
-        return checkpoint.save[0] != save.id and save.modified > checkpoint.save[1]
+    if checkpoint.save and (_id_of(checkpoint) == save.id or save.named_step is None):
+        return _id_of(checkpoint) != save.id and save.modified > checkpoint.save.modified
     return (save.named_step or 0) > checkpoint.step
+
+
+def _id_of(checkpoint: Checkpoint) -> SaveId | None:
+    return SaveId(checkpoint.save.folder, checkpoint.save.tag) if checkpoint.save else None
 
 
 def _name(save: JoinedSave) -> str:

@@ -64,7 +64,11 @@ class Orders:
             common_lines=spec.recipe is None,
             epochs=(first_epoch, epoch_length or 0),
             from_step=self._attempt.from_step,
-            watch=replace(watch_order(spec, self._recorder, cwd), pattern=watched[0]) if watches else None,
+            watch=replace(
+                watch_order(spec, self._recorder, cwd, self._agents[rank.node].clock_lead), pattern=watched[0]
+            )
+            if watches
+            else None,
             likeness_of=self._plan.nodes[rank.node].workdir if spec.cwd == "per_rank" else None,
             written=_filled(spec.outputs, rank) + watched,
             skipped=self._skipped,
@@ -90,10 +94,16 @@ class Orders:
         return f"{node.scratch}/work/{rank.rank}"
 
 
-def watch_order(spec: JobSpec, recorder: Recorder, cwd: str) -> WatchOrder:
+def watch_order(spec: JobSpec, recorder: Recorder, cwd: str, clock_lead: float = 0) -> WatchOrder:
     policy = spec.checkpoints
     return WatchOrder(
-        cwd, policy.watch or "", _skipped(recorder), watches_folders(spec), policy.done, policy.in_place
+        cwd,
+        policy.watch or "",
+        _skipped(recorder),
+        watches_folders(spec),
+        policy.done,
+        policy.in_place,
+        recorder.trained_since + clock_lead,
     )
 
 

@@ -50,6 +50,7 @@ class Recorder:
     def __init__(self, spec: JobSpec, writer: RunWriter, on_failure: Callable[[Failure], None]) -> None:
         stored = writer.run.stored_status()
         self.writer, self.status = writer, cast(Status, stored)
+        self.trained_since = writer.run.trained_since()
         self.secrets = Secrets.of(spec)
         self.secrets.add_from(workdir.private_variables(Path(spec.workdir)))
         self.scores = Scores(spec.checkpoints.best, {int(step): v for step, v in stored["scores"].items()})

@@ -40,6 +40,16 @@ class StoredFile:
 
 
 @dataclass(frozen=True)
+class WatchedSave:
+    """What tells a watched folder from later ones."""
+
+    folder: str
+    tag: str
+    modified: float
+    file_count: int
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     step: int
     path: Path
@@ -49,7 +59,7 @@ class Checkpoint:
         None  # of a folder that is handed back where it was written: within the workdir, or absolute
     )
     in_place: Mapping[str, int] | None = None  # the sizes of its files in `home`, if they were not copied
-    save: tuple[tuple[str, str], float] | None = None  # of a watched folder: which it is, and its last change
+    save: WatchedSave | None = None
 
     @property
     def folder(self) -> Path:
@@ -115,7 +125,7 @@ class CheckpointStore:
                 for file in manifest["files"]
             )
             index = dict(json.loads((path / INDEX).read_bytes())) if manifest.get("in_place") else None
-            save = ((named[0], named[1]), float(named[2])) if (named := manifest.get("save")) else None
+            save = WatchedSave(**manifest["save"]) if "save" in manifest else None
             checkpoint = Checkpoint(step, path, files, manifest["parts"], manifest.get("home"), index, save)
             if not _lists_every_part(checkpoint):
                 return "its manifest is incomplete"

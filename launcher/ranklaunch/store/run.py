@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import itertools
 import json
 import os
 import re
@@ -182,6 +183,15 @@ class RunFolder:
         """When it was made, or last told to start over."""
         starts = (event["time"] for event in self.events() if event["kind"] == "start_over")
         return float(max(starts, default=self.record()["created"]))
+
+    def pauses(self) -> list[tuple[float, float]]:
+        """The times from each end to the next attempt, in which the run wrote nothing."""
+        marks = (event for event in self.events() if event["kind"] in ("finished", "phase"))
+        return [
+            (end["time"], then["time"])
+            for end, then in itertools.pairwise(marks)
+            if end["kind"] == "finished"
+        ]
 
     def _has_events(self) -> bool:
         return os.path.isfile(self.events_file) and os.path.isfile(self.spec_file)

@@ -15,6 +15,7 @@ class WatchOrder(Message):
     may_be_folders: bool = False  # which the agents watch, in place of one rank's supervisor
     done: str | None = None
     in_place: bool = False
+    since: float = 0  # by the node's clock; older folders are another run's
 
 
 class ProcessOrder(Message):

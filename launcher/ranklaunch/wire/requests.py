@@ -171,7 +171,6 @@ class KeepCheckpoint(HostRequest[None]):
 
 class WatchFolders(HostRequest[None]):
     order: WatchOrder
-    since: float  # by the node's clock; older ones are another run's
 
 
 class LookAtFolders(HostRequest[dict[SaveId, Save]]):

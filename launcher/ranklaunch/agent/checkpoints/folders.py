@@ -1,23 +1,22 @@
-"""Checkpoints that are folders: finding them on this node, offering their files, and making room for one.
+"""Checkpoints that are folders: looking at them on this node, offering their files, and making room for one.
 
 The node only says what it sees. The driver joins that with what the others see (`control.saves`).
 """
 
 import contextlib
-import glob
 import json
 import math
 import os
-import re
 import threading
 import time
 import zipfile
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ranklaunch import files, layouts
+from ranklaunch.agent.checkpoints.finding import save_folders
 from ranklaunch.agent.checkpoints.steps import StepTimes
 from ranklaunch.agent.checkpoints.writers import open_for_writing
 from ranklaunch.wire.orders import WatchOrder
@@ -25,6 +24,7 @@ from ranklaunch.wire.saves import Save, SaveId
 
 QUIET_SECONDS = 0.5  # for a file that a script adds after its trainer's mark
 _MARK_SLACK_SECONDS = 0.2  # for the clocks of nodes that share a disk
+_UNREADABLE = -1  # as a size
 _LARGEST_POINTER = 1 << 16
 
 
@@ -34,10 +34,9 @@ class _Version(NamedTuple):
 
 
 class FolderWatch:
-    def __init__(self, order: WatchOrder, since: float) -> None:
-        """Saves that are older than `since` are another run's."""
+    def __init__(self, order: WatchOrder) -> None:
         self.steps = StepTimes()
-        self._order, self._cwd, self._since = order, Path(order.cwd), since
+        self._order, self._cwd = order, Path(order.cwd)
         self._looking = threading.Lock()
         self._at_the_start = self._scan()
         self._closed_since: dict[SaveId, tuple[object, float]] = {}
@@ -57,19 +56,26 @@ class FolderWatch:
             for id_ in found
             if id_ not in changed or self._is_closed(id_, found[id_], being_written)
         }
-        return {
-            id_: Save(
+        saves = {}
+        for id_, (versions, pointers) in contents.items():
+            fresh, marks = self._fresh(id_, versions), self._marks(versions)
+            saves[id_] = Save(
                 sizes={name: version.size for name, version in versions.items() if name},
+                fresh=fresh,
                 pointers=pointers,
                 modified=max(version.modified for version in versions.values()),
-                marked_at=max((versions[name].modified for name in self._marks(versions)), default=None),
+                has_mark=bool(marks),
+                marked_at=max((versions[name].modified for name in marks & fresh), default=None),
                 is_closed=id_ in self._closed_since,
                 is_quiet=id_ in self._closed_since and now - self._closed_since[id_][1] >= QUIET_SECONDS,
-                is_new=not versions.items() <= self._at_the_start.get(id_, {}).items(),
-                logged_step=self.steps.at(min(version.modified for version in versions.values()) + 0.01),
+                logged_step=self.steps.at(min(versions[name].modified for name in fresh or versions) + 0.01),
             )
-            for id_, (versions, pointers) in contents.items()
-        }
+        return saves
+
+    def own_files(self) -> set[Path]:
+        """Those of this run's saves, with the files that point to them."""
+        named = ((id_, [*own, *self._pointers(id_, own)]) for id_, own in self._scan().items())
+        return {Path(os.path.normpath(self._path(id_, name))) for id_, names in named for name in names}
 
     def offer(self, id_: SaveId, names: Collection[str]) -> list[files.FileEntry]:
         """They stay open until the next offer, so they can be read even if their trainer prunes them."""
@@ -108,24 +114,32 @@ class FolderWatch:
             )
 
         missing = [name for name in wanted if not is_right(self._cwd / home / name, *wanted[name])]
-        folder = Path(home)
-        if wrong := [f"{folder.name}/{name}" for name in missing if (self._cwd / home / name).exists()]:
-            self.move_aside(str(folder.parent), wrong, attempt)
+        if wrong := [name for name in missing if (self._cwd / home / name).exists()]:
+            if (folder := Path(home)).name[-1:].isdigit():  # one of several, among which nothing else may lie
+                home, wrong = str(folder.parent), [f"{folder.name}/{name}" for name in wrong]
+            self.move_aside(home, wrong, attempt)
         return missing
 
-    def _marks(self, names: Collection[str]) -> list[str]:
+    def _fresh(self, id_: SaveId, versions: Mapping[str, _Version]) -> set[str]:
+        return {name for name, _ in versions.items() - self._at_the_start.get(id_, {}).items()}
+
+    def _marks(self, names: Collection[str]) -> set[str]:
         done = self._order.done
-        return [name for name in names if (name == done if done else Path(name).name == layouts.SHARD_INDEX)]
+        return {name for name in names if (name == done if done else Path(name).name in layouts.MARKS)}
 
     def _is_closed(
         self, id_: SaveId, versions: Mapping[str, _Version], being_written: Collection[str]
     ) -> bool:
-        marked_at = max((versions[name].modified for name in self._marks(versions)), default=math.inf)
+        # A mark that was handed back says nothing here of a new save: the new one may be on another node.
+        marks = self._marks(self._fresh(id_, versions) or versions)
+        marked_at = max((versions[name].modified for name in marks), default=math.inf)
         covered = (
-            versions[name] for name in versions if self._order.done or name.endswith(layouts.SHARD_SUFFIX)
+            versions[name] for name in versions if self._order.done or layouts.BEFORE_THE_MARK.search(name)
         )
         if any(version.modified > marked_at + _MARK_SLACK_SECONDS for version in covered):
             return False  # the mark is that of an earlier save in the same folder
+        if _UNREADABLE in (version.size for version in versions.values()):
+            return False
         paths = [self._path(id_, name) for name in versions]
         return not any(_is_cut_short(path) or os.path.realpath(path) in being_written for path in paths)
 
@@ -134,24 +148,23 @@ class FolderWatch:
 
     def _scan(self) -> dict[SaveId, dict[str, _Version]]:
         found: defaultdict[SaveId, dict[str, _Version]] = defaultdict(dict)
-        for folder, is_mindformers in save_folders(self._cwd, self._order.pattern, self._order.done, True):
-            if any(map((self._cwd / folder).is_relative_to, self._order.skipped)):
-                continue
-            for parent, _, names in os.walk(self._cwd / folder):
-                for path in (Path(parent, name) for name in names):
-                    name = str(path.relative_to(self._cwd / folder))
-                    tagged = layouts.MINDFORMERS_FILE.fullmatch(name) if is_mindformers else None
-                    with contextlib.suppress(FileNotFoundError):
-                        if tagged or not is_mindformers:
-                            info = path.stat()
-                            id_ = SaveId(folder, tagged[2] if tagged else "")
-                            found[id_][name] = _Version(info.st_size, info.st_mtime)
-            with contextlib.suppress(FileNotFoundError):
-                if not is_mindformers and not found[SaveId(folder)]:  # it has only just been made
-                    found[SaveId(folder)][""] = _Version(0, (self._cwd / folder).stat().st_mtime)
-        return {
-            id_: own for id_, own in found.items() if any(one.modified >= self._since for one in own.values())
-        }
+        for folder, is_mindformers in save_folders(self._order):
+            root = self._cwd / folder
+            paths = [Path(parent, name) for parent, _, names in os.walk(root) for name in names]
+            for path in paths or [root]:  # an empty one would mislead its trainer too
+                name = str(path.relative_to(root)) if paths else ""
+                tagged = layouts.MINDFORMERS_FILE.fullmatch(name) if is_mindformers else None
+                if (tagged or not is_mindformers) and (version := self._version(path)):
+                    found[SaveId(folder, tagged[2] if tagged else "")][name] = version
+        return found
+
+    def _version(self, path: Path) -> _Version | None:
+        """None if it is gone, or another run's."""
+        try:
+            info = path.stat()
+        except OSError as error:
+            return None if isinstance(error, FileNotFoundError) else _Version(_UNREADABLE, 0)
+        return _Version(info.st_size, info.st_mtime) if info.st_ctime >= self._order.since else None
 
     def _pointers(self, id_: SaveId, names: Collection[str]) -> dict[str, str]:
         beside = [f"../{name}"] if (name := layouts.pointer_of(id_.folder)) else []
@@ -161,57 +174,15 @@ class FolderWatch:
         texts = {}
         for name in wanted:
             with contextlib.suppress(OSError), open(self._path(id_, name), errors="replace") as file:
-                if os.fstat(file.fileno()).st_mtime >= self._since:  # else it is another run's
+                if os.fstat(file.fileno()).st_mtime >= self._order.since:  # else it is another run's
                     texts[name] = file.read(_LARGEST_POINTER)
         return texts
-
-
-def save_folders(
-    cwd: Path, pattern: str, done: str | None, with_empty: bool = False
-) -> set[tuple[str, bool]]:
-    """The checkpoint folders that the pattern names or leads into; each with whether it is MindFormers'."""
-
-    def within(folder: Path) -> Iterator[tuple[Path, bool]]:
-        if layouts.HUGGING_FACE.fullmatch(folder.name) or layouts.pointer_of(folder.name):
-            yield folder, False
-        elif re.fullmatch(r"rank_\d+", folder.name):
-            if any(is_mindformers(path) for path in folder.glob("*")):
-                yield folder.parent, True
-        elif any(folder.glob(f"*{layouts.SHARD_SUFFIX}")):
-            is_inner = not re.search(r"\d", folder.name) and re.search(r"\d", folder.parent.name)
-            yield folder.parent if is_inner and folder not in matches else folder, False  # as in step-5/model
-        elif with_empty and layouts.NUMBERED_SAVE.fullmatch(folder.name) and not any(folder.glob("*")):
-            yield folder, False
-        elif not folder.name.endswith(layouts.TORN_SUFFIX):
-            for child in folder.glob("*/"):
-                yield from within(child) if child.is_dir() and not child.is_symlink() else ()
-
-    def is_mindformers(path: Path) -> bool:
-        names_a_rank = re.search(r"rank_\d", pattern)  # then only that rank's files are wanted
-        return bool(
-            layouts.MINDFORMERS_FILE.fullmatch(f"{path.parent.name}/{path.name}") and not names_a_rank
-        )
-
-    pattern_of_folders = pattern if done else re.sub(r"(/\*\*?)+$", "", pattern)
-    matches = {cwd / name for name in glob.iglob(pattern_of_folders, root_dir=cwd, recursive=True)}
-    found: set[tuple[Path, bool]] = set()
-    for match in (match for match in matches if f"{layouts.TORN_SUFFIX}/" not in f"{match}/"):
-        if done:
-            found.add((match, False) if match.is_dir() else (match.parent, False))
-        elif match.is_dir():
-            found.update(within(match))
-        elif is_mindformers(match) and any(match.parents[1].glob(f"rank_*/{layouts.MINDFORMERS_POINTER}")):
-            found.add((match.parents[1], True))
-    if done:  # a stray file beside the folders does not make their parent one
-        found -= {(folder.parent, False) for folder, _ in found}
-    is_absolute = os.path.isabs(pattern)
-    return {(str(folder if is_absolute else folder.relative_to(cwd)), tagged) for folder, tagged in found}
 
 
 def _is_cut_short(path: Path) -> bool:
     """A killed rank's files are closed too, so those that Hugging Face writes last are looked into."""
     try:
-        if path.name == "trainer_state.json" and (text := path.read_bytes())[:1] in (b"", b"{"):
+        if path.name == layouts.TRAINER_STATE and (text := path.read_bytes())[:1] in (b"", b"{"):
             json.loads(text)
         elif path.name.startswith("rng_state") and path.read_bytes()[:2] in (b"", b"P", b"PK"):
             zipfile.ZipFile(path).close()

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ranklaunch import files
-from ranklaunch.agent.checkpoints.folders import save_folders
+from ranklaunch.agent.checkpoints.finding import save_folders
 from ranklaunch.agent.checkpoints.steps import StepTimes, epoch_and_position
 from ranklaunch.agent.checkpoints.writers import open_for_writing
 from ranklaunch.agent.output.step_counter import StepCounter
-from ranklaunch.layouts import kind_of
+from ranklaunch.layouts import MINDFORMERS_FILE, kind_of
 from ranklaunch.wire.orders import WatchOrder
 
 QUIET_SECONDS = 1.0
@@ -145,7 +145,10 @@ class CheckpointWatch:
     def _is_finished(self, path: Path, version: _Version, exit_code: int | None) -> bool:
         if exit_code is None:
             since = self._closed_since.get((path, version))
-            return since is not None and (version.sealed or time.monotonic() - since >= QUIET_SECONDS)
+            may_get_a_pointer = MINDFORMERS_FILE.fullmatch(f"{path.parent.name}/{path.name}")
+            return since is not None and (
+                (version.sealed and not may_get_a_pointer) or time.monotonic() - since >= QUIET_SECONDS
+            )
         # After a crash a closed file proves nothing, but a later step shows that the save had ended.
         moved_on = self.steps.has_moved_on_since(version.modified)
         # A signal closes the script's files before we hear of its end, so a look in between is misled.
@@ -155,10 +158,13 @@ class CheckpointWatch:
 
     def _scan(self) -> dict[Path, _Version]:
         order = self.order
-        if order.may_be_folders and (order.done or save_folders(self._folder, order.pattern, None)):
-            self.matched = self.matched or bool(save_folders(self._folder, order.pattern, order.done))
-            return {}  # they are the agents' to watch
-        found = files.matching(self._folder, [order.pattern], order.skipped)
+        folders = [self._folder / name for name, _ in save_folders(order)] if order.may_be_folders else []
+        with contextlib.suppress(FileNotFoundError):
+            if has_saves := any(folder.stat().st_ctime >= order.since for folder in folders):
+                self.matched = True
+            if has_saves or order.done:
+                return {}  # they are the agents' to watch
+        found = files.matching(self._folder, [order.pattern], [*order.skipped, *map(str, folders)])
         versions = ((path, _version(path)) for path in found if path.suffix not in _TEMPORARY_SUFFIXES)
         return {path: version for path, version in versions if version and version.size}
 

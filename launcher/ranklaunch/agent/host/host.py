@@ -62,8 +62,8 @@ class Host:
                 return request.reply(os.path.exists(self._rescue_folder))
             case rq.KeepCheckpoint(folder, rank, step):
                 return rescue.keep_checkpoint(folder, self._rescue_folder, rank, step)
-            case rq.WatchFolders(order, since):
-                self.folders = FolderWatch(order, since)
+            case rq.WatchFolders(order):
+                self.folders = FolderWatch(order)
                 return None
             case rq.LookAtFolders() if self.folders:
                 return request.reply(self.folders.look())
