@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from ranklaunch_worker import protocol, session
+from ranklaunch_worker.hook import model_steps
 from ranklaunch_worker.hook.imports import AfterImport
 from ranklaunch_worker.hook.mishaps import survived
 
@@ -36,6 +37,7 @@ class FrameworkWatch:
                 ),
                 "mindspore.communication.management": self._watch_groups,
                 "paddle.distributed.parallel": lambda module: self._watch_join(module, "init_parallel_env"),
+                "mindspore.train": model_steps.watch,
                 "mindspore.nn.optim.optimizer": self._watch_optimizers,
                 "mindspore.experimental.optim.optimizer": self._watch_optimizers,
             }
