@@ -14,6 +14,15 @@ class StepCounter:
         self._reach = 0  # how many steps of one epoch the log has shown
         self._from_zero = False
         self._saved_reach = 0
+        self._interval = self._intervals = 0  # while every line so far has come after as many steps
+
+    def total(self, epochs: int | None, length: int) -> int:
+        """From a line's `epoch 1/epochs, step 5/length`. 0 if they do not tell."""
+        if self.epoch_length == _COUNTS_ON:
+            return length
+        if self.first_epoch is None:
+            return 0 if self._start else length
+        return (epochs or 0) * length
 
     def step(self, epoch: int, position: int) -> int:
         """For ModelCheckpoint's file names, which count from 1 whatever the log does, and come late."""
@@ -25,7 +34,7 @@ class StepCounter:
     def logged(self, epoch: int | None, position: int, length: int | None = None) -> int:
         """For a line of the log."""
         self._from_zero |= position == 0
-        reach = position + self._from_zero
+        reach, before = position + self._from_zero, self._start + self._position
         if epoch is None:
             if position < self._position:
                 self._start += length or self._reach
@@ -38,7 +47,11 @@ class StepCounter:
             if self.epoch_length != _COUNTS_ON:
                 self.epoch_length = max(self.epoch_length, length or reach)
         self._position, self._reach = position, max(self._reach, reach)
-        return self._starts[epoch] + position
+        step = self._starts[epoch] + position
+        if step != before:
+            self._interval = step - before if not self._intervals or step - before == self._interval else 0
+            self._intervals += 1
+        return step
 
     def _start_of(self, epochs_before: int, reach: int, length: int | None) -> int:
         if epochs_before <= 0:
@@ -52,4 +65,9 @@ class StepCounter:
             return 0
         if self.epoch_length == _COUNTS_ON:  # a sparse log only looked so
             self.epoch_length = self._reach
+        if not length and not self._from_zero and self._intervals > 1 and reach < self._interval:
+            # LossMonitor(10) prints 10, 20, 30 and then 1 if an epoch has 39 steps.
+            implied, rest = divmod(self._start + self._position + self._interval - reach, epochs_before)
+            if not rest:
+                self.epoch_length = max(self.epoch_length, implied)
         return max(epochs_before * (length or self.epoch_length), self._start + self._position)

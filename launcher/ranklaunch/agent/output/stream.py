@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 
 _LONGEST_LINE = 1 << 16
+_BAR_ENDS = (b"it/s]", b"s/it]")  # tqdm ends a bar's line only when it draws the next
 
 
 class OutputStream:
@@ -23,7 +24,8 @@ class OutputStream:
 
     def whole_lines(self, data: bytes, last: bool) -> str:
         data = self._open_line + data
-        end = len(data) if last else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        is_whole = last or data.rstrip(b" ").endswith(_BAR_ENDS)
+        end = len(data) if is_whole else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         self._open_line = data[end:][-_LONGEST_LINE:]
         return data[:end].decode(errors="replace")
 

@@ -9,7 +9,7 @@ import signal
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,7 +18,7 @@ import psutil
 from ranklaunch import files
 from ranklaunch.agent.checkpoints.staging import Staging
 from ranklaunch.agent.checkpoints.watch import CheckpointWatch
-from ranklaunch.agent.output.metric_lines import MetricLines
+from ranklaunch.agent.output.metric_lines import MetricLines, Point
 from ranklaunch.agent.output.step_counter import StepCounter
 from ranklaunch.agent.output.stream import OutputStream
 from ranklaunch.agent.ranks import memory, shell, waking
@@ -65,7 +65,10 @@ class Supervision:
         self.channel.create()
         self._messages = open(self.channel.messages, "rb")  # noqa: SIM115  (closed in _run)
         self._streams = {stream: OutputStream(order.secrets) for stream in ("stdout", "stderr")}
-        self._lines = MetricLines(order.patterns, order.common_lines, StepCounter(*order.epochs))
+        self._lines = MetricLines(
+            order.patterns, order.common_lines, StepCounter(*order.epochs), order.attempt > 1
+        )
+        self._total_steps = 0  # as last told
         self._printed: deque[tuple[float, int, dict[str, float]]] = deque()
         self._reported_names: set[str] = set()
         self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
@@ -153,11 +156,16 @@ class Supervision:
             if self.process.pid is not None:  # messages are told apart by it
                 self._hear_from_programs()
             # After the messages, so that a failure's report has every line printed before it.
-            for stream, data in self.process.read():
+            output, error = self.process.read(), self._error_to_announce
+            if output and self._lines.hook.epoch_length:
+                self._read_messages()  # the steps of the lines that have come meanwhile
+            for stream, data in output:
                 self._take_output(stream, data, last=False)
             if self.process.gone:
                 self._hear_from_programs()
-            self._announce(self._error_to_announce or self._casualties.missed_by_its_peers(time.time()))
+                error = self._error_to_announce
+            self._take_points(self._lines.settle(), time.time())
+            self._announce(error or self._casualties.missed_by_its_peers(time.time()))
             self._emit_printed(time.time() - _PRINTED_DELAY)
             self._tell_of_lines(self._casualties.lines_to_tell(time.time() - _FAILED_LINE_DELAY))
             if announced_pid != self.pid:
@@ -171,6 +179,7 @@ class Supervision:
                 await self._has_room.wait()
         for stream in self._streams:
             self._take_output(stream, b"", last=True)
+        self._take_points(self._lines.settle(last=True), time.time())
         self._emit_printed(math.inf)
         self._emit_ending()
 
@@ -223,14 +232,21 @@ class Supervision:
         text = self._streams[stream].whole_lines(data, last)
         own_lines = (line for line in text[-65536:].splitlines() if line.strip() and not _CHATTER.match(line))
         self._last_lines.extend(line[:1000] for line in own_lines)
-        for step, values in self._lines.read(text):
+        self._take_points(self._lines.read(text), now)
+
+    def _take_points(self, points: Iterable[Point], now: float) -> None:
+        for step, values in points:
             self._printed.append((now, step, values))
-            self._staging.note_step(step, now)
+            if step >= self._lines.hook.step or self._lines.is_told_steps:  # else noted, at its true time
+                self._staging.note_step(step, now)
             self._casualties.printed_a_step(now)
 
     def _emit_printed(self, until: float) -> None:
         for text in self._lines.take_notices():
             self._tell(ev.Remark(*self._who, text))
+        if self._lines.total != self._total_steps and not self._lines.is_told_steps:
+            self._total_steps = self._lines.total
+            self._tell(ev.Planned(*self._who, self._total_steps))
         points: list[ev.Point] = []
         while self._printed and self._printed[0][0] <= until:
             when, step, values = self._printed.popleft()
@@ -306,6 +322,10 @@ class Supervision:
                 self._lines.follow(message["step"])
                 self._staging.note_step(message["step"], message["time"])
                 return ev.Metrics(*who, [(message["time"], message["step"], values)])
+            case "model_step" if not self._lines.is_told_steps:
+                self._lines.hook.hear(message)
+                if step := self._lines.hook.step:
+                    self._staging.note_step(step, message["time"])
             case "image":
                 try:
                     file = files.describe(self.channel.folder / Path(message["file"]).name, message["name"])
