@@ -107,7 +107,7 @@ class NewsDesk:
             case wire.Imported(versions=versions):
                 recorder.update(versions=recorder.status["versions"] | versions)
             case wire.Planned(total_steps=total_steps):
-                recorder.update(total_steps=total_steps)
+                recorder.update(total_steps=total_steps or None)  # 0 withdraws one that proved wrong
             case wire.Remark(text=text, is_warning=is_warning) if self._is_first("remark", text):
                 (recorder.warn if is_warning else recorder.tell)(text)
             case wire.LeftBehind(commands=commands) if self._is_first("left behind"):

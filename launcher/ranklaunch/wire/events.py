@@ -18,7 +18,7 @@ class Phase(str, Enum):
     VALIDATING = "validating"
     SAVING = "saving"
     WAITING = "waiting"  # at the exit barrier
-    CONTINUING = "continuing"  # one program of the rank's command has ended, and the next has shown no step
+    CONTINUING = "continuing"  # a program or a `Model.train` has ended, and what follows has shown no step
     EXITING = "exiting"  # past the barrier
     DONE = "done"
     EXITED = "exited"

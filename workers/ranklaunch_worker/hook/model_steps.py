@@ -71,6 +71,8 @@ class _Steps:
             self.is_counting = False
             for stream in streams:
                 vars(stream).pop("write", None)
+            with contextlib.suppress(OSError):
+                session.phase("continuing")  # what follows, such as an evaluation, shows no steps
 
     def on_train_epoch_begin(self, run_context: Any) -> None:
         if self._has_begun:

@@ -311,6 +311,8 @@ class Supervision:
                 # The process may linger in its framework's shutdown, or a pipe may hide its exit code.
                 if is_main or message["joined"]:
                     self._error_to_announce = self._error
+            case "phase" if message["phase"] == ev.Phase.CONTINUING:
+                self._emit_printed(math.inf)  # a late step would end that phase
             case "wakeable":
                 self._waking[pid] = asyncio.ensure_future(waking.wake_from_long_sleeps(pid))
             case "checkpoint":
