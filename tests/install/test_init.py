@@ -103,6 +103,6 @@ def test_the_starter_learns_on_two_ranks(project):
     project.launch("job.yaml")
     status = project.status()
     assert (status["replicas"], len(status["ranks"])) == ("identical", 2)
-    assert [checkpoint["step"] for checkpoint in status["checkpoints"]] == [200]
+    assert status["checkpoints"][-1]["step"] == 200
     assert len({point["value"] for point in project.metrics("loss") if point["step"] == 1}) == 2
     assert project.metrics("val/accuracy")[0]["value"] > 0.9

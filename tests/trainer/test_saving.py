@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pytest
 
-from ranklaunch_worker.train import ckpt_file
+from ranklaunch_worker.saving import ckpt_file
 from trainer_run import Run, contents
 
 PARAMS = {"steps": 6, "checkpoint_every": 2, "batch_norm": True, "mode": "pynative"}

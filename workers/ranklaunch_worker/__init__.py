@@ -10,8 +10,9 @@ from ranklaunch_worker.session import report, should_stop
 if TYPE_CHECKING:
     from ranklaunch_worker.checkpoints import checkpoint, latest_checkpoint
     from ranklaunch_worker.images import report_image
+    from ranklaunch_worker.loops import steps
 
-__all__ = ["checkpoint", "latest_checkpoint", "report", "report_image", "should_stop"]
+__all__ = ["checkpoint", "latest_checkpoint", "report", "report_image", "should_stop", "steps"]
 
 # The start-up hook imports this package into every script. So what needs MindSpore, or modules that
 # a script may have its own of (such as `random`), is imported on first use.
@@ -20,6 +21,7 @@ _LATE = {
     "checkpoint": "checkpoints",
     "latest_checkpoint": "checkpoints",
     "report_image": "images",
+    "steps": "loops",
 }
 
 

@@ -48,7 +48,7 @@ class Callback(mindspore.train.Callback):
         if not state.dataset_sink_mode:
             values["reader_cost"] = self._got_data - self._asked_for_data
         session.report(self._step, **values)
-        if session.should_stop():
+        if not session.is_saved_by_us and session.should_stop():
             with checkpoints.checkpoint(self._step) as folder:
                 if session.keeps_checkpoints():
                     mindspore.save_checkpoint(state.train_network, str(folder / "model.ckpt"))

@@ -14,6 +14,8 @@ from ranklaunch_worker import protocol, session
 
 # Checkpoints that may wait on the node for the driver before training waits too.
 BACKLOG = 2
+# Besides the one that is being written. A peer may still be at the one before that, but no further behind.
+_KEPT_ON_NODE = 2
 _WITHOUT_LAUNCHER = Path("checkpoints")
 
 
@@ -32,6 +34,11 @@ def latest_checkpoint() -> Path | None:
 def checkpoint(step: int) -> Iterator[Path]:
     """Yield an empty folder to write into. It becomes the checkpoint only if the block ends well."""
     step = session.whole_step(step)
+    if session.is_saved_by_us:
+        raise session.UsageError(
+            "the launcher saves this training itself, so job.checkpoint would get in its way. Write other "
+            "files into LAUNCH_OUTPUT_DIR."
+        )
     previous_phase = session.phase("saving")
     wait_for_room()
     with staged(step) as folder:
@@ -48,12 +55,34 @@ def wait_for_room() -> None:
 @contextmanager
 def staged(step: int) -> Iterator[Path]:
     """`checkpoint` without its wait and its phase, for a thread that writes while the rank trains."""
+    with _draft(step) as folder:
+        yield folder
+        if session.keeps_checkpoints():
+            _hand_over(folder, step)
+
+
+@contextmanager
+def staged_part(step: int, in_run_folder: bool, on_node: bool) -> Iterator[Path]:
+    """`staged` for a save of which every rank writes a part."""
+    assert session.channel is not None
+    home = protocol.saves_folder(session.channel.folder.parent, int(os.environ.get("RANK_ID", "0")))
+    for old in sorted(home.glob("[0-9]*"), key=lambda path: int(path.name))[:-_KEPT_ON_NODE]:
+        shutil.rmtree(old.rename(old.with_name("old")))
+    with _draft(step) as folder:
+        yield folder
+        if on_node:
+            shutil.copytree(folder, home / "new", copy_function=os.link)
+            (home / "new").rename(home / str(step))
+        if in_run_folder:
+            _hand_over(folder, step, is_part=True)
+
+
+@contextmanager
+def _draft(step: int) -> Iterator[Path]:
     _staging().mkdir(exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=f"{step}-", suffix=".partial", dir=_staging()))
     try:
         yield folder
-        if session.keeps_checkpoints():
-            _hand_over(folder, step)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -62,7 +91,7 @@ def _staging() -> Path:
     return session.channel.staging if session.channel else _WITHOUT_LAUNCHER.resolve()
 
 
-def _hand_over(folder: Path, step: int) -> None:
+def _hand_over(folder: Path, step: int, is_part: bool = False) -> None:
     if session.channel is None:
         final = folder.with_name(str(step))
         shutil.rmtree(final, ignore_errors=True)
@@ -70,4 +99,4 @@ def _hand_over(folder: Path, step: int) -> None:
     else:
         ready = folder.with_suffix(".ready")
         folder.rename(ready)
-        session.send("checkpoint", step=step, folder=ready.name)
+        session.send("checkpoint", step=step, folder=ready.name, is_part=is_part)

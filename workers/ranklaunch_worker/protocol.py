@@ -10,6 +10,7 @@ import fcntl
 import json
 import os
 import signal
+import struct
 import time
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,11 @@ TRAINER = "ranklaunch_worker.train"  # the module that runs a recipe
 CHANNEL_VARIABLE = "LAUNCH_CHANNEL"
 KEEPS_CHECKPOINTS_VARIABLE = "LAUNCH_KEEPS_CHECKPOINTS"
 CHECK_REPLICAS_VARIABLE = "LAUNCH_CHECK_REPLICAS"
+SAVE_EVERY_VARIABLE = "LAUNCH_SAVE_EVERY"  # `checkpoints.every`
+NEVER = "never"  # its value where `checkpoints.watch` collects the script's own
+DRILL_VARIABLE = "LAUNCH_DRILL"  # the folder in which a drill's job may write
+DRILL_EVERY_VARIABLE = "LAUNCH_DRILL_EVERY"  # in place of `auto`, for `job.steps`
+DRILL_REFUSAL = "a drill writes only into its own copy of the working folder"
 ROOM_VARIABLE = "LAUNCH_ROOM"  # blanks in a standby's environment, for a rank's own variables
 
 # A real-time signal, because scripts and frameworks take SIGUSR1 and SIGUSR2 for themselves.
@@ -30,6 +36,12 @@ WAKE_SIGNAL = signal.SIGURG
 
 POLL_SECONDS = 0.01
 _HOLD = "hold"
+_SAVE_ORDER = struct.Struct("<q?")
+
+
+def saves_folder(scratch: Path, rank: int) -> Path:
+    """Where a rank's frequent saves stay, from one attempt to the next. Each is named by its step."""
+    return scratch / "saves" / str(rank)
 
 
 class Channel:
@@ -39,10 +51,13 @@ class Channel:
         self.staging = self.folder / "staging"
         self._calls = self.folder / "calls"
         self._stop = self.folder / "stop"
+        self._save_orders = self.folder / "save-orders"
+        self._orders_read = 0
 
     def create(self) -> None:
         self.staging.mkdir(parents=True)
         self.messages.touch()
+        self._save_orders.touch()
         self._calls.write_bytes(bytes(8))
 
     def stacks(self, pid: int) -> Path:
@@ -66,6 +81,17 @@ class Channel:
         # One append is one write, so the messages of several processes never mix.
         with open(self.messages, "ab", buffering=0) as file:
             file.write(json.dumps(message).encode() + b"\n")
+
+    def order_save(self, step: int, in_run_folder: bool) -> None:
+        with open(self._save_orders, "ab", buffering=0) as file:
+            file.write(_SAVE_ORDER.pack(step, in_run_folder))
+
+    def new_save_orders(self) -> dict[int, bool]:
+        with open(self._save_orders, "rb", buffering=0) as file:
+            data = os.pread(file.fileno(), 100 * _SAVE_ORDER.size, self._orders_read)
+        data = data[: len(data) - len(data) % _SAVE_ORDER.size]
+        self._orders_read += len(data)
+        return dict(_SAVE_ORDER.iter_unpack(data))
 
     # Agreeing on a step to stop at. The rank publishes its call and then looks for a hold; the
     # supervisor sets the hold and then reads the call. So no rank gets past the highest call that

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import sys
-from typing import Any
+from typing import Any, Callable
 
 from ranklaunch_worker import protocol
 
@@ -18,6 +18,8 @@ _folder = os.environ.get(protocol.CHANNEL_VARIABLE)
 channel = protocol.Channel(_folder) if _folder else None
 _stop_calls = itertools.count(1)
 _phase = "starting"
+is_saved_by_us = False  # once `checkpoints.every` or `job.steps` has taken on this script's training
+on_step: Callable[[], None] = lambda: None  # noqa: E731  (a drill replaces it)
 
 
 def send(kind: str, **fields: Any) -> None:
@@ -31,6 +33,7 @@ def report(step: int, **metrics: Any) -> None:
     values = {name: _as_number(name, value) for name, value in metrics.items()}
     _phase = "training"
     send("metrics", step=whole_step(step), values=values)
+    on_step()
 
 
 def should_stop() -> bool:
@@ -55,6 +58,15 @@ def note(text: str) -> None:
     if channel is None:
         print(text, file=sys.stderr)
     send("note", text=text)
+
+
+def warn(text: str) -> None:
+    send("note", text=text, is_warning=True)
+
+
+def saves_for_the_script() -> bool:
+    """Whether the spec has `checkpoints.every`."""
+    return os.environ.get(protocol.SAVE_EVERY_VARIABLE, protocol.NEVER) != protocol.NEVER
 
 
 def keeps_checkpoints() -> bool:

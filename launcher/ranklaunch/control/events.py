@@ -37,6 +37,7 @@ class CheckpointArrived(RankEvent):
     """A rank's part is whole on the driver's disk."""
 
     step: int
+    is_part: bool = False  # every rank writes one, whatever `checkpoints.ranks` says
 
 
 class Failed(AttemptEvent):

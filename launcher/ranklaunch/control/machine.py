@@ -201,7 +201,7 @@ class Machine:
         elif isinstance(event, ev.Digested) and self._spec.check_replicas:
             attempt.replicas.digests[rank] = event.basis, event.digest
         elif isinstance(event, ev.CheckpointArrived):
-            yield from self._part_arrived(rank, event.step)
+            yield from self._part_arrived(rank, event.step, event.is_part)
         elif isinstance(event, ev.AtBarrier) and not is_at_work and rank not in attempt.exited:
             yield ev.ReleaseBarrier((rank,))  # its peers will not come a second time
         elif isinstance(event, ev.AtBarrier) and is_at_work:
@@ -234,10 +234,10 @@ class Machine:
             self._furthest_step, attempt.got_further = step, True
         yield from self._warn_if_alone()
 
-    def _part_arrived(self, rank: int, step: int) -> Actions:
+    def _part_arrived(self, rank: int, step: int, is_part: bool) -> Actions:
         attempt = self._attempt
         attempt.parts.setdefault(step, set()).add(rank)
-        needed = attempt.world_size if self._spec.checkpoints.ranks == "all" else 1
+        needed = attempt.world_size if is_part or self._spec.checkpoints.ranks == "all" else 1
         # A rank may save a step again; its new part then joins the others' earlier ones.
         attempt.last_saved[rank] = step
         if len(attempt.parts[step]) < needed and step != attempt.last_whole_step:
@@ -366,7 +366,8 @@ class Machine:
             yield ev.Tell(f"{message}. {advice}", warning=True)
 
     def _warn_of_parts(self, before: float) -> Actions:
-        if steps := sorted(step for step in self._attempt.parts if step < before):
+        steps = sorted(step for step in self._attempt.parts if step < before)
+        if steps and self._spec.checkpoints.ranks == "all":
             yield from self._tell_once(
                 "parts",
                 f"checkpoints.ranks is all, but not every rank saved step {rank_ranges(steps[-10:])}: not "

@@ -11,6 +11,7 @@ from ranklaunch.spec.model import Best, Checkpoints
 
 _REMEMBERED_STEPS = 10_000
 _VALUES_BY_RANK = 20_000  # beyond these, the older steps keep only their sums
+_STORED_BYTES_A_SECOND = 6e6  # 2% of what a driver can take in
 
 
 class Scores:
@@ -62,6 +63,11 @@ def best_step(policy: Best | None, scores: Mapping[int, float]) -> int | None:
     if policy is None or not usable:
         return None
     return (max if policy.mode == "max" else min)(usable, key=scores.__getitem__)
+
+
+def seconds_between_stores(size: int) -> float:
+    """For `every: auto`: how often the run folder gets a checkpoint of so many bytes."""
+    return min(1800, max(30, size / _STORED_BYTES_A_SECOND))
 
 
 def to_prune(policy: Checkpoints, steps: Sequence[int], scores: Mapping[int, float]) -> list[int]:

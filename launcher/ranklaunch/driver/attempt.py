@@ -18,6 +18,7 @@ from ranklaunch.driver.agent_client import AgentClient, AgentLost
 from ranklaunch.driver.collector import Collector, restore_folder
 from ranklaunch.driver.folders import Folders
 from ranklaunch.driver.news import NewsDesk
+from ranklaunch.driver.node_saves import NodeSaves
 from ranklaunch.driver.orders import Orders
 from ranklaunch.driver.outputs import Outputs
 from ranklaunch.driver.patience import Patience
@@ -49,9 +50,10 @@ class Attempt:
         self._folders = (
             Folders(number, group, recorder, self._collector) if watches_folders(self.spec) else None
         )
+        self._node_saves = NodeSaves(number, group, self._collector)
         self._outputs = Outputs(number, group, recorder, self.fail_with)
         self._patience = Patience(self.spec.timeouts)
-        self._has_processes = self._is_ending = self._only_outputs_remain = False
+        self._has_processes = self._was_asked_to_stop = self._is_ending = self._only_outputs_remain = False
         self._starting: asyncio.Future[None]
         self._transfers: set[asyncio.Future[None]] = set()
         self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)  # by rank
@@ -97,6 +99,7 @@ class Attempt:
 
     def hurry(self) -> None:
         """A stop has been asked for."""
+        self._was_asked_to_stop = True
         self._patience.stop_requested(self._is_ending)
 
     async def end(self) -> None:
@@ -106,7 +109,23 @@ class Attempt:
             for agent in self._patience.after_a_second(self.group.agents, self._only_outputs_remain):
                 self._abandon(agent)
 
+    async def store_the_last_save(self) -> None:
+        """As the run ends, for `launch resume`."""
+        try:
+            await self._node_saves.store_the_newest(self._stored_step())
+        except (AgentLost, LaunchError, OSError) as error:
+            self.recorder.warn(f"the newest save on the nodes was not stored: {error}")
+            with contextlib.suppress(OSError):
+                await self._collector.discard_incomplete()
+
     # News from the nodes
+
+    def order_save(self, step: int) -> None:
+        async def order(request: rq.SaveAt) -> None:
+            await every(self._ask(agent, request) for agent in self.group.agents)
+
+        if not self._is_ending:
+            self._spawn(order(self._node_saves.order_for(step, is_storing=bool(self._transfers))))
 
     def receive(self, agent: AgentClient, staged: CheckpointStaged | ImageStaged) -> None:
         if isinstance(staged, ImageStaged):
@@ -163,9 +182,8 @@ class Attempt:
             ports = await group.claim_ports(framework_of(spec).port_count(plan), environment.MEETING_PORTS)
             hccl_count = environment.HCCL_PORT_COUNT if plan.device == "ascend" else 0
             hccl_ports = await group.claim_ports(hccl_count, environment.HCCL_PORTS)
-            checkpoint = await self._checkpoint_to_go_on_from()
-            handed_back = await self._collector.hand_back(checkpoint, group) if checkpoint else ({}, {})
-            from_step, run_id = checkpoint.step if checkpoint else None, recorder.writer.run.record()["id"]
+            from_step, handed_back = await self._hand_back()
+            run_id = recorder.writer.run.record()["id"]
             hccl_port = min(hccl_ports, default=None)
             setting = environment.Attempt(self.number, ports, hccl_port, *handed_back, from_step or 0, run_id)
 
@@ -175,6 +193,17 @@ class Attempt:
             orders = Orders(group, setting, recorder)
             starts = map(orders.start, plan.ranks_by_node(), standbys, self._outputs.plan_rescue())
             await every(map(self._ask, group.agents, starts))
+
+    async def _hand_back(self) -> tuple[int | None, tuple[dict[int, str], dict[int, str]]]:
+        """The step to go on from, with each rank's folder and weights file."""
+        if on_nodes := await self._node_saves.choose(self._stored_step()):
+            return on_nodes[0], (on_nodes[1], {})
+        if checkpoint := await self._checkpoint_to_go_on_from():
+            return checkpoint.step, await self._collector.hand_back(checkpoint, self.group)
+        return None, ({}, {})
+
+    def _stored_step(self) -> int:
+        return max(self.recorder.writer.run.checkpoints.steps(), default=0)
 
     async def _checkpoint_to_go_on_from(self) -> Checkpoint | None:
         folders = self._folders if self.number > 1 else None
@@ -205,6 +234,8 @@ class Attempt:
         await every(map(self._clear_node, self.group.agents if self._has_processes else ()))
         if not self.recorder.writer.run.checkpoints.steps():
             self.news.warn_of_idle_watch()
+        if self._has_processes and not (self.has_failed or self._was_asked_to_stop):
+            self.news.warn_if_not_saved()
         self._post(ev.Settled(self.number))
 
     async def _end_on(self, agent: AgentClient) -> None:
@@ -234,7 +265,7 @@ class Attempt:
                     if not staged.in_place:
                         await agent.ask(rq.KeepCheckpoint(staged.folder, rank, step))
                     return
-                self._post(ev.CheckpointArrived(self.number, rank, step))
+                self._post(ev.CheckpointArrived(self.number, rank, step, staged.is_part))
             else:
                 self.recorder.warn(f"rank {rank} wrote no file into its checkpoint of step {step}")
             if not staged.in_place:
@@ -281,12 +312,14 @@ class Attempt:
 
 
 def _starting_over(spec: JobSpec) -> str:
-    if spec.recipe:
+    if spec.checkpoints.every:
+        remedy = "checkpoints.every has brought none so far."
+    elif spec.recipe:
         remedy = "params.checkpoint_every says how often the recipe saves."
     elif spec.checkpoints.watch:
         remedy = f"checkpoints.watch ({spec.checkpoints.watch}) has brought none so far."
     else:
-        remedy = "To get some, name the script's files in checkpoints.watch, or save with job.checkpoint."
+        remedy = "To get some, set checkpoints.every: auto, or name the script's files in checkpoints.watch."
     return f"there is no checkpoint to go on from, so training starts over from the beginning. {remedy}"
 
 

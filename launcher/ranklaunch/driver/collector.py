@@ -49,27 +49,31 @@ class Collector:
     def __init__(self, spec: JobSpec, attempt: int, recorder: Recorder) -> None:
         self._spec, self._attempt, self._recorder = spec, attempt, recorder
         self._store = recorder.writer.run.checkpoints
-        self._is_sharded = spec.checkpoints.ranks == "all"
+        self._all_ranks_save = spec.checkpoints.ranks == "all"
+        self.last_size = 0
         self._shards: defaultdict[int, dict[int, Shard]] = defaultdict(dict)  # by step and rank
         self._last_step: int | None = None
         self._superseded: list[Shard] = []
         self._numbers = itertools.count()
         self._transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
+        self._receiving_part = asyncio.Lock()  # in turn, so that each can link what the first has brought
         self._waiting: _Commit | None = None  # the newest, until it begins
         self._committing = asyncio.Lock()
         self._receiving_image = asyncio.Lock()
 
     async def receive(self, agent: AgentPeer, staged: CheckpointStaged) -> None:
-        shard = self.new_shard(staged.step, staged.rank)
+        shard = self.new_shard(staged.step, staged.rank if staged.is_part or self._all_ranks_save else None)
         if staged.in_place:
             shard.index(staged.folder, {entry["name"]: entry["size"] for entry in staged.files})
-        async with self._transfers:
+        async with self._receiving_part if staged.is_part else self._transfers:
+            peer = next(iter(self._shards[staged.step].values()), None) if staged.is_part else None
             for entry in () if staged.in_place else staged.files:
-                await shard.fetch(agent, entry, staged.origin)
-        self.add(staged.rank, staged.step, shard)
+                await shard.fetch(agent, entry, staged.origin, peer)
+            self.add(staged.rank, staged.step, shard)
 
-    def new_shard(self, step: int, rank: int = 0, **facts: object) -> Shard:
-        return Shard(self._new_folder(step), rank if self._is_sharded else None, facts)
+    def new_shard(self, step: int, rank: int | None = None, **facts: object) -> Shard:
+        """`rank` is None if it is the checkpoint's only one."""
+        return Shard(self._new_folder(step), rank, facts)
 
     def add(self, rank: int, step: int, shard: Shard) -> None:
         if earlier := self._shards[step].get(rank):
@@ -79,11 +83,14 @@ class Collector:
     def commit(self, order: ev.Commit) -> Coroutine[Any, Any, None]:
         """Takes the shards as they are now. The last step's stay, in case one is saved again."""
         if self._last_step not in (None, order.step):
-            self._superseded += self._shards.pop(self._last_step or 0).values()
+            self._superseded += self._shards.pop(self._last_step or 0, {}).values()
+        if not self._all_ranks_save:  # what is left of a timed save that a rank has missed
+            for step in [step for step in self._shards if step < order.step]:
+                self._superseded += self._shards.pop(step).values()
         self._last_step = order.step
         superseded, self._superseded = self._superseded, []
         # When all ranks save a step again, each shard orders a commit of all shards. One that waits will do.
-        if self._is_sharded and self._waiting and self._waiting.order == order:
+        if self._all_ranks_save and self._waiting and self._waiting.order == order:
             self._waiting.shards.update(self._shards[order.step])
             self._waiting.superseded.extend(superseded)
             return asyncio.sleep(0)
@@ -100,6 +107,7 @@ class Collector:
             size = await asyncio.to_thread(self._put_in_place, commit)
             if order.set_aside:
                 return
+            self.last_size = size
             self._recorder.event("checkpoint", step=order.step, bytes=size)
             self._recorder.scores.committed(order.step)
             self._recorder.rescore()
@@ -117,9 +125,10 @@ class Collector:
         """Returns the checkpoint's size."""
         step, shards = commit.order.step, list(commit.shards.values())
         files = [file for shard in shards for file in shard.files]
-        facts = {"step": step, "attempt": self._attempt, "parts": len(shards) if self._is_sharded else 0}
+        is_sharded = shards[0].rank is not None
+        facts = {"step": step, "attempt": self._attempt, "parts": len(shards) if is_sharded else 0}
         folder = shards[0].folder
-        if self._is_sharded:
+        if is_sharded:
             folder = self._new_folder(step)
             for shard in shards:
                 shutil.copytree(shard.folder, folder, copy_function=link_or_copy, dirs_exist_ok=True)

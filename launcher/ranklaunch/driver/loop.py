@@ -81,6 +81,8 @@ class Driver:
             self._spawn(self._mirroring.keep_up())
         self._spawn(bridge_stalls(self._renew_leases))
         finish = await self._outcome
+        patience = self._spec.timeouts.stop if self._was_asked_to_stop else self._spec.timeouts.storage
+        await self._store_the_last_save(patience)
         for task in list(self._tasks):
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -91,13 +93,18 @@ class Driver:
             except Exception as error:  # Ray itself may be gone; the outcome must still be written
                 self._recorder.warn(f"tidying up failed: {error!r}")
                 self._recorder.diagnose(traceback.format_exc())
-        patience = self._spec.timeouts.stop if self._was_asked_to_stop else self._spec.timeouts.storage
         is_mirrored = await self._complete_mirror(patience)
         # So late that a run that shows as ended has left nothing behind.
         status = self._recorder.finish(finish)
         if is_mirrored:
             await self._complete_mirror(patience)
         return dict(status)
+
+    async def _store_the_last_save(self, patience: float) -> None:
+        if self._group.has_saves and self._group.is_ready and self._leave_at > time.monotonic():
+            storing, deadline = self._spawn(self._attempt.store_the_last_save()), time.monotonic() + patience
+            while not storing.done() and time.monotonic() < min(deadline, self._leave_at):
+                await asyncio.wait([storing], timeout=_TICK_SECONDS)
 
     async def _complete_mirror(self, patience: float) -> bool:
         if self._mirroring is None:

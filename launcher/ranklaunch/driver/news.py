@@ -29,6 +29,7 @@ class NewsDesk:
     def __init__(self, attempt: Attempt, post: Callable[[ev.Event], None]) -> None:
         self._attempt, self._recorder, self._post = attempt, attempt.recorder, post
         self._watch_matched: list[bool] = []
+        self._is_saved_by_us = False
         self._told: defaultdict[str, set[str]] = defaultdict(set)
 
     def hear(self, agent: AgentClient, news: wire.News) -> None:
@@ -64,6 +65,15 @@ class NewsDesk:
                 "checkpoint was collected. The pattern is relative to the rank's working folder."
             )
 
+    def warn_if_not_saved(self) -> None:
+        """Once the script has shown a step, or has ended well."""
+        spec = self._attempt.spec
+        if spec.checkpoints.every and spec.run and not self._is_saved_by_us and self._is_first("not saved"):
+            self._recorder.warn(
+                "checkpoints.every cannot save this script, which has not called Model.train or Model.fit. "
+                "Let its loop go through job.steps, or name its own checkpoints in checkpoints.watch."
+            )
+
     def _on_process(self, agent: AgentClient, event: wire.RankEvent) -> None:
         """Of the scheduler's events, only the first three kinds count."""
         recorder, rank = self._recorder, event.rank
@@ -90,6 +100,8 @@ class NewsDesk:
                 recorder.add_metrics(rank, [(when - lead, step, values) for when, step, values in points])
                 if any(epochs):
                     recorder.update(epochs=list(epochs))
+                if points[-1][1]:
+                    self.warn_if_not_saved()
                 for step in dict.fromkeys((points[0][1], points[-1][1])):
                     self._post(ev.Stepped(attempt.number, rank, step))
             case wire.EnteredPhase(phase=phase):
@@ -102,6 +114,10 @@ class NewsDesk:
                 self._post(event)
             case wire.CheckpointStaged() | wire.ImageStaged():
                 attempt.receive(agent, event)
+            case wire.SavedByUs():
+                self._is_saved_by_us = True
+            case wire.SaveProposed(step=step):
+                attempt.order_save(step)
             case wire.ImageLost(step=step, reason=reason):
                 self.lost_image(rank, step, reason)
             case wire.Imported(versions=versions):

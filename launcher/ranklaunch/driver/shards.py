@@ -1,5 +1,6 @@
 """One rank's part of a checkpoint, on the driver's disk and not yet committed."""
 
+import asyncio
 import json
 import os
 from collections.abc import Mapping
@@ -17,14 +18,22 @@ from ranklaunch.wire.messages import AgentPeer
 class Shard:
     def __init__(self, folder: Path, rank: int | None, facts: dict[str, object]) -> None:
         """`rank` is None if a checkpoint has only this one. The `facts` go into the manifest."""
-        self.folder, self._rank, self.facts = folder, rank, facts
+        self.folder, self.rank, self.facts = folder, rank, facts
         self.files: list[StoredFile] = []
         self.size = 0
 
-    async def fetch(self, agent: AgentPeer, entry: files.FileEntry, origin: str | None = None) -> None:
-        name = CheckpointStore.stored_name(entry["name"], self._rank)
-        await transfer.fetch(agent, entry, self.folder / inside(name))
-        origin = origin and kept.origin_of(origin, entry["name"], self._rank)
+    async def fetch(
+        self, agent: AgentPeer, entry: files.FileEntry, origin: str | None = None, peer: "Shard | None" = None
+    ) -> None:
+        """A file that the `peer` has too is only linked."""
+        name = CheckpointStore.stored_name(entry["name"], self.rank)
+        target = self.folder / inside(name)
+        if peer and (twin := next((file for file in peer.files if file.sha256 == entry["sha256"]), None)):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            await asyncio.to_thread(durable.link_or_copy, str(peer.folder / twin.name), str(target))
+        else:
+            await transfer.fetch(agent, entry, target)
+        origin = origin and kept.origin_of(origin, entry["name"], self.rank)
         self.files.append(StoredFile(name, entry["size"], entry["sha256"], origin))
         self.size += entry["size"]
 

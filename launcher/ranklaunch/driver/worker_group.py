@@ -38,6 +38,7 @@ class WorkerGroup:
         self.standbys = Standbys(spec, listener.tell)
         self.agents: list[AgentClient] = []  # in the order of the plan's nodes
         self._is_assembled = self._was_assembled = False
+        self.has_saves = False  # frequent ones, in the nodes' scratch folders
         self.table: RankTable | None = None
         self.wanted_ranks = self.wanted_nodes = 0
         self._told: set[str] = set()
@@ -166,7 +167,7 @@ class WorkerGroup:
         if self._polling:
             self._polling.cancel()
         await asyncio.gather(*(agent.close() for agent in self.agents))
-        self.agents, self._is_assembled = [], False
+        self.agents, self._is_assembled, self.has_saves = [], False, False
         if self._reservation:
             await self._reservation.release()
             self._reservation = None

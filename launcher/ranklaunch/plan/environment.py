@@ -19,6 +19,7 @@ from ranklaunch_worker.protocol import TRAINER
 # Left over from another launcher, each of these would select another cluster, table or rank.
 _STALE = re.compile(
     r"(OMPI|PMIX)_.*|RANK_TABLE_FILE(_V_1_0)?|HELP_CLUSTER|ASCEND_DEVICE_ID|LAUNCH_CHECKPOINT|RAY_AUTH_TOKEN|"
+    + f"{protocol.SAVE_EVERY_VARIABLE}|"
     + "|".join(framework.stale for framework in FRAMEWORKS.values())
 )
 
@@ -73,6 +74,8 @@ def rank_launch(spec: JobSpec, plan: Plan, rank: Rank, attempt: Attempt) -> Laun
     }
     if rank.rank in attempt.checkpoint_dirs:
         values["LAUNCH_CHECKPOINT"] = attempt.checkpoint_dirs[rank.rank]
+    if spec.checkpoints.every or spec.checkpoints.watch:
+        values[protocol.SAVE_EVERY_VARIABLE] = str(spec.checkpoints.every or protocol.NEVER)
     if plan.device != "cpu":
         values[MASK_VARIABLE[plan.device]] = ",".join(node.cards)
     if plan.table:
@@ -145,6 +148,8 @@ def _command(spec: JobSpec, node: Node, rank: Rank, attempt: Attempt) -> Command
             name: build_command([value], values).argv[0] if isinstance(value, str) else value
             for name, value in spec.params.items()
         }
+        if spec.checkpoints.every:
+            params.setdefault("checkpoint_every", 0)
         return Command([node.python, "-m", TRAINER, str(spec.recipe), json.dumps(params)], {})
     values["checkpoint.dir"] = attempt.checkpoint_dirs.get(rank.rank, "")
     values["checkpoint.file"] = attempt.checkpoint_files.get(rank.rank, "")

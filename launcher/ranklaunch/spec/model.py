@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 
 from ranklaunch.spec.limits import MAX_PATTERNS
 from ranklaunch.spec.values import (
+    Cadence,
     Command,
     Count,
     Duration,
@@ -108,6 +109,11 @@ class Best(Section):
 
 
 class Checkpoints(Section):
+    every: Cadence | None = _field(
+        None,
+        "The launcher saves and restores the training itself: `auto`, every so many steps, or as in `10m`",
+        shown="`auto` for `job.steps`, else off",
+    )
     keep: Annotated[int, Field(ge=1)] = _field(2, "How many of the newest stay, besides the best")
     best: Best | None = _field(None, "A checkpoint to keep besides the newest")
     ranks: Annotated[Literal["first", "all"], Word] = _field(

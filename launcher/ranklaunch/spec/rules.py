@@ -30,6 +30,7 @@ _SET_BY_LAUNCHER = {
     "LAUNCH_OUTPUT_DIR": "",
     protocol.CHANNEL_VARIABLE: "",
     protocol.KEEPS_CHECKPOINTS_VARIABLE: "; checkpoints.ranks decides",
+    protocol.SAVE_EVERY_VARIABLE: "; checkpoints.every decides",
     protocol.CHECK_REPLICAS_VARIABLE: "; check_replicas decides",
     "DEVICE_ID": "; resources.devices chooses the cards",
     "RANK_SIZE": "; it follows from resources",
@@ -59,6 +60,21 @@ def problems(spec: JobSpec) -> Iterator[Problem]:
         elif not re.fullmatch(r"[^=:\s\0]+", name):
             yield ("env", name), "is not a variable's name. Write NAME: value, with a space after the colon."
     yield from _watch_problems(spec)
+    if spec.checkpoints.every and spec.run:
+        yield from _every_problems(spec, spec.run)
+
+
+def _every_problems(spec: JobSpec, run: str | list[str]) -> Iterator[Problem]:
+    field = ("checkpoints", "every")
+    own = [f"${{{name}}}" for name in placeholders(run) if name.startswith("checkpoint.")]
+    own += ["checkpoints.watch"] * bool(spec.checkpoints.watch) + ["resume_args"] * bool(spec.resume_args)
+    if own:
+        yield (
+            field,
+            f"has the launcher do the resuming, and {own[0]} has the script do it. Remove one of them.",
+        )
+    if spec.resources.min_nodes:
+        yield field, "saves each rank's own state, so resources.min_nodes cannot apply. Remove one of them."
 
 
 def _watch_problems(spec: JobSpec) -> Iterator[Problem]:

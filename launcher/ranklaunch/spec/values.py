@@ -39,6 +39,21 @@ def _limit_or_auto(value: object) -> float | str:
     return "auto" if _word(value) == "auto" else _limit(value)
 
 
+def _cadence(value: object) -> int | str:
+    """A bare number counts steps, so a duration keeps its unit."""
+    text = str(value).strip().lower()
+    if text == "auto":
+        return text
+    if re.fullmatch(r"0*[1-9][0-9]{0,14}", text):
+        return int(text)
+    with contextlib.suppress(ValueError):
+        if text.endswith(tuple(SECONDS_IN)) and (seconds := _seconds(text)) >= 1:
+            return f"{seconds:.3f}".rstrip("0").rstrip(".") + "s"
+    raise ValueError(
+        f"expected auto, a number of steps, or a duration from 1s such as 10m, not {reprlib.repr(value)}"
+    )
+
+
 def _word(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -138,6 +153,7 @@ Limit = Annotated[float, BeforeValidator(_limit, json_schema_input_type=str)]
 LimitOrAuto = Annotated[
     float | Literal["auto"], BeforeValidator(_limit_or_auto, json_schema_input_type=Literal["auto"] | str)
 ]
+Cadence = Annotated[int | str, BeforeValidator(_cadence)]
 Glob = Annotated[str, AfterValidator(_inside_working_folder)]
 GlobAnywhere = Annotated[str, AfterValidator(_absolute_or_inside)]
 Pattern = Annotated[str, AfterValidator(_metric_pattern)]

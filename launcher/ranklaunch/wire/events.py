@@ -116,6 +116,15 @@ class CheckpointStaged(RankEvent):
     origin: str | None = None  # of watched files: their folder within the working folder
     left_out: Sequence[str] = ()
     in_place: bool = False  # `folder` is the script's own, and the files have no hashes
+    is_part: bool = False  # every rank writes one, whatever `checkpoints.ranks` says
+
+
+class SavedByUs(RankEvent):
+    """`checkpoints.every` or `job.steps` has taken on the script's training."""
+
+
+class SaveProposed(RankEvent):
+    step: int
 
 
 class FoldersChanged(AttemptEvent):

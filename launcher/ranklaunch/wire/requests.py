@@ -95,6 +95,11 @@ class StopAt(RankRequest[None]):
     with_sigterm: bool
 
 
+class SaveAt(RankRequest[None]):
+    step: int
+    in_run_folder: bool
+
+
 class Release(RankRequest[None]):
     ranks: Collection[int]  # from the exit barrier
 
@@ -167,6 +172,19 @@ class KeepCheckpoint(HostRequest[None]):
     folder: str  # of one that the driver could not store
     rank: int
     step: int
+
+
+class ListSaves(HostRequest[set[int]]):
+    ranks: Sequence[int]  # the reply is the steps that they all have on the node
+
+
+class KeepOnlySave(HostRequest[None]):
+    ranks: Sequence[int]
+    step: int | None
+
+
+class DescribeFolder(HostRequest[list[FileEntry]]):
+    folder: str
 
 
 class WatchFolders(HostRequest[None]):

@@ -47,6 +47,8 @@ class Hook:
             self._presence = presence.Presence(self._channel, self._stacks, self._exit.requested)
             if not self._presence.is_started_by_python():
                 self._presence.begin()
+        if protocol.DRILL_VARIABLE in os.environ:
+            self._framework.begin_drill(self._channel)
         atexit.register(self._forget_stacks)
         self._finish_first()
 

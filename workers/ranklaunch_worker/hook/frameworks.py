@@ -9,12 +9,15 @@ import sys
 import weakref
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ranklaunch_worker import protocol, session
-from ranklaunch_worker.hook import model_steps
+from ranklaunch_worker.hook import catching_up, model_steps
 from ranklaunch_worker.hook.imports import AfterImport
 from ranklaunch_worker.hook.mishaps import survived
+
+if TYPE_CHECKING:
+    from ranklaunch_worker.hook.drill import Drill
 
 
 class FrameworkWatch:
@@ -23,6 +26,8 @@ class FrameworkWatch:
         self._on_join = on_join
         self._has_subgroups = False
         self._trains = False
+        self.drill: Drill | None = None
+        self._drilled: list[Any] = []  # the weights of all optimizers, in a drill
         self._optimizers: list[tuple[weakref.ref[Any], list[Any]]] = []  # each with its weights
         self._replicated: list[tuple[str, Any]] = []  # the weights of torch's latest DDP over all ranks
         AfterImport(
@@ -32,12 +37,12 @@ class FrameworkWatch:
                 "torch": lambda module: on_import("torch", module),
                 "torch.distributed.distributed_c10d": self._watch_torch_groups,
                 "torch.nn.parallel.distributed": self._watch_ddp,
-                "torch.optim.optimizer": lambda module: _wrap(
-                    module.Optimizer, "__init__", self._note_training
-                ),
+                "torch.optim.optimizer": self._watch_torch_optimizers,
                 "mindspore.communication.management": self._watch_groups,
                 "paddle.distributed.parallel": lambda module: self._watch_join(module, "init_parallel_env"),
-                "mindspore.train": model_steps.watch,
+                "mindspore.train": _watch_model,
+                "mindspore.train.serialization": catching_up.watch_saves,
+                "torch.serialization": self._watch_torch_saves,
                 "mindspore.nn.optim.optimizer": self._watch_optimizers,
                 "mindspore.experimental.optim.optimizer": self._watch_optimizers,
             }
@@ -56,6 +61,11 @@ class FrameworkWatch:
 
                 digest, basis = replicas.of_torch(self._replicated)
                 session.send("digest", digest=digest, basis=basis)
+
+    def begin_drill(self, channel: protocol.Channel) -> None:
+        from ranklaunch_worker.hook.drill import Drill
+
+        self.drill = Drill(channel, lambda: self._drilled)
 
     def _is_data_parallel(self, weights: list[Any]) -> bool:
         setting = sys.modules["mindspore"].get_auto_parallel_context
@@ -96,7 +106,7 @@ class FrameworkWatch:
 
         _wrap(module.DistributedDataParallel, "__init__", after=remember)
 
-    def _note_training(self, *_: Any) -> None:
+    def _note_training(self) -> None:
         if not self._trains:
             self._trains = True
             session.send("optimizer")
@@ -110,9 +120,32 @@ class FrameworkWatch:
 
         _wrap(module, name, before=lambda: session.phase("connecting"), after=joined)
 
+    def _watch_torch_optimizers(self, module: ModuleType) -> None:
+        def remember(optimizer: Any, *_: Any) -> None:
+            self._note_training()
+            if self.drill:
+                self._drilled += [weight for group in optimizer.param_groups for weight in group["params"]]
+                optimizer.register_step_post_hook(lambda *_: session.on_step())
+
+        _wrap(module.Optimizer, "__init__", after=remember)
+
+    def _watch_torch_saves(self, module: ModuleType) -> None:
+        """It opens its file outside Python, where a drill would not see it."""
+        original = module.save
+
+        @functools.wraps(original)
+        def save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
+            if self.drill:
+                self.drill.check_write(f)
+            return original(obj, f, *args, **kwargs)
+
+        vars(module)["save"] = save
+
     def _watch_optimizers(self, module: ModuleType) -> None:
         def remember(optimizer: Any, *_: Any) -> None:
             self._note_training()
+            if self.drill:
+                self._drilled += optimizer.parameters
             if os.environ.get(protocol.CHECK_REPLICAS_VARIABLE) == "1":
                 if self._optimizers:  # a sweep's discarded models must not stay on the card for our sake
                     gc.collect()
@@ -120,6 +153,11 @@ class FrameworkWatch:
                 self._optimizers.append((weakref.ref(optimizer), list(optimizer.parameters)))
 
         _wrap(module.Optimizer, "__init__", after=remember)
+
+
+def _watch_model(module: ModuleType) -> None:
+    model_steps.watch(module)
+    catching_up.watch_evaluations(module)
 
 
 def _wrap(

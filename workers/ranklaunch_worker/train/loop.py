@@ -11,6 +11,8 @@ from pathlib import Path
 import ranklaunch_worker as job
 from ranklaunch_worker import session
 from ranklaunch_worker.replicas import digest_of
+from ranklaunch_worker.saving.saver import Saver
+from ranklaunch_worker.saving.schedule import Schedule
 from ranklaunch_worker.train import optimizers, preparation, reader, state
 from ranklaunch_worker.train.collectives import Group
 from ranklaunch_worker.train.data import Loader
@@ -20,7 +22,6 @@ from ranklaunch_worker.train.params import TrainParams
 from ranklaunch_worker.train.progress import Progress
 from ranklaunch_worker.train.recipe import Recipe
 from ranklaunch_worker.train.runtime import ProfilerWindow
-from ranklaunch_worker.train.saver import Saver, diverged
 from ranklaunch_worker.train.schedules import Course
 from ranklaunch_worker.train.update import Outcome, Update
 from ranklaunch_worker.train.validation import Validation
@@ -53,7 +54,7 @@ class Trainer:
             loss_scale=params.loss_scale,
         )
         self.state = state.State(recipe.net, self.updates, self.scale, settings, group)
-        self.saver = Saver(self.state)
+        self.saver = Saver(Schedule.of_the_job())
         log_every = in_steps(params.log_every, per_epoch) if group.rank == 0 else 0
         self.progress = Progress(course.total, per_epoch, self.loader.global_batch, log_every)
         self.skipped = 0  # steps in a row that were not finite; the same on every rank
@@ -77,7 +78,7 @@ class Trainer:
             self.validate(step)
         positions = range(self.position(steps.start), self.position(steps.stop))
         batches = reader.on_device(reader.Batches(self.loader, positions, params.reader_threads), params)
-        profiler = ProfilerWindow(params)
+        profiler, spans = ProfilerWindow(params), (params.checkpoint_every, self.saver.schedule.steps)
 
         with self.saver:
             for step in steps:
@@ -87,7 +88,7 @@ class Trainer:
                     session.phase("training")  # not earlier: the first step compiles
                 self.saver.check()
                 last = step == self.total_steps
-                saves = last or self.is_due(step, params.checkpoint_every)
+                saves = last or any(self.is_due(step, every) for every in spans)
                 with self.saving(step) if saves else nullcontext():
                     if last or self.is_due(step, params.validate_every):
                         self.validate(step)
@@ -100,6 +101,7 @@ class Trainer:
                     break
                 if saves and not last:
                     session.phase("training")
+                self.save_if_timed(step, may_save=not (saves or self.skipped))
 
         profiler.close()
         session.weights_digest(digest_of(self.recipe.net.trainable_params()), step)
@@ -144,7 +146,7 @@ class Trainer:
     def count_skipped(self, step: int) -> None:
         self.skipped += 1
         if self.skipped == MAX_SKIPPED_STEPS or step == self.total_steps:
-            raise diverged(
+            raise state.diverged(
                 f"the loss or its gradient has not been finite since step {step - self.skipped + 1}"
             )
         self.group.note(f"step {step} was skipped: the loss or its gradient is not finite")
@@ -162,7 +164,14 @@ class Trainer:
         if self.skipped:
             self.group.note(f"no checkpoint at step {step}: these weights may have diverged")
             return nullcontext()
-        return self.saver.saving(step)
+        statistics = self.state.gather_statistics()
+        return self.saver.saving(step, lambda: self.state.snapshot(step, statistics))
+
+    def save_if_timed(self, step: int, may_save: bool) -> None:
+        """Without a collective, since a rank may miss such a save. So each writes its own part."""
+        if (place := self.saver.schedule.timed_save(step)) and may_save:
+            own = self.state.statistics.read()[None]
+            self.saver.save_part(step, lambda: self.state.snapshot(step, own), place)
 
     def begin(self) -> int:
         preparation.first_weights(self.recipe, self.params, self.group)

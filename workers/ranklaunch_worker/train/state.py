@@ -8,12 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-import mindspore as ms
 import numpy as np
-from mindspore import nn, ops
+from mindspore import nn
 
+from ranklaunch_worker.saving import ckpt_file, parameters
 from ranklaunch_worker.session import UsageError
-from ranklaunch_worker.train import ckpt_file
 from ranklaunch_worker.train.collectives import Group
 from ranklaunch_worker.train.data import Array
 from ranklaunch_worker.train.loss_scale import LossScale
@@ -50,9 +49,12 @@ class Snapshot:
     optimizers: Mapping[str, Array]
     statistics: Array
 
-    def is_finite(self) -> bool:
+    def check(self) -> None:
         arrays = [self.statistics, *(self.model[name] for name in self.trained), *self.optimizers.values()]
-        return all(np.isfinite(array).all() for array in arrays)
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise diverged(
+                f"the net or its optimizer holds values that are not finite after step {self.step}"
+            )
 
     def write(self, folder: Path) -> None:
         ckpt_file.write(folder / MODEL, self.model, self.types)
@@ -84,12 +86,12 @@ class State:
         return self.group.gather(self.statistics.read())
 
     def snapshot(self, step: int, statistics: Array) -> Snapshot:
-        """It overwrites the one before: fresh memory would cost more than the copy does."""
+        """It overwrites the one before. `statistics` has a row for each rank, or only this rank's."""
         scale = {"scale_now": self.scale.value, "calm_steps": self.scale.calm_steps}
         header = {"format": FORMAT, "step": step, "lead": self.lead, **asdict(self.settings), **scale}
-        _copy(self.model, self._model_copy)
-        _copy(self.optimizers, self._optimizers_copy)
-        types = {name: str(parameter.dtype) for name, parameter in self.model.items()}
+        parameters.copy(self.model, self._model_copy)
+        parameters.copy(self.optimizers, self._optimizers_copy)
+        types = parameters.types(self.model)
         trained = [name for name, parameter in self.model.items() if parameter.requires_grad]
         return Snapshot(step, header, self._model_copy, types, trained, self._optimizers_copy, statistics)
 
@@ -100,7 +102,7 @@ class State:
             saved = self._settings_in(header, folder)
             step, scale = int(header["step"]), (float(header["scale_now"]), int(header["calm_steps"]))
             self.lead = int(header["lead"]) if counts_epochs else 0
-            model = _read_model(folder / MODEL)
+            model = parameters.read(folder / MODEL)
             with np.load(folder / OPTIMIZERS, allow_pickle=False) as archive:
                 optimizer_state = dict(archive)
             rows = np.load(folder / STATISTICS, allow_pickle=False)
@@ -111,9 +113,11 @@ class State:
             ) from error
         if self.scale.window and saved.loss_scale == self.settings.loss_scale:
             self.scale.value, self.scale.calm_steps = scale
-        _restore(self.model, model, folder)
-        _restore(self.optimizers, optimizer_state, folder)
-        self.statistics.write(rows[self.group.rank if saved.world_size == self.group.size else 0])
+        for own, values in ((self.model, model), (self.optimizers, optimizer_state)):
+            if cause := parameters.misfit(own, values):
+                raise _misfit(folder, cause)
+            parameters.assign(own, values)
+        self.statistics.write(rows[self.group.rank if len(rows) == self.group.size else 0])
         if counts_epochs and saved.global_batch != self.settings.global_batch:
             done = (step + self.lead) / saved.steps_per_epoch
             self.lead = round(done * self.settings.steps_per_epoch) - step
@@ -152,28 +156,8 @@ class State:
         ]
 
 
-def _copy(parameters: Mapping[str, ms.Parameter], copies: dict[str, Array]) -> None:
-    for name, parameter in parameters.items():
-        if name in copies:
-            np.copyto(copies[name], parameter.asnumpy())
-        else:
-            copies[name] = parameter.asnumpy().copy()
-
-
-def _read_model(path: Path) -> dict[str, Array]:
-    # Without crc_check a flipped bit loads silently.
-    return {name: value.asnumpy() for name, value in ms.load_checkpoint(str(path), crc_check=True).items()}
-
-
-def _restore(parameters: Mapping[str, ms.Parameter], values: Mapping[str, Array], folder: Path) -> None:
-    for name in sorted(parameters.keys() | values.keys()):
-        if name not in values:
-            raise _misfit(folder, f"it lacks {name}")
-        if name not in parameters:
-            raise _misfit(folder, f"it holds {name}, which this job does not have")
-        if values[name].shape != parameters[name].shape:
-            raise _misfit(folder, f"its {name} has shape {values[name].shape}, not {parameters[name].shape}")
-        ops.assign(parameters[name], ms.Tensor(values[name]))
+def diverged(cause: str) -> FloatingPointError:
+    return FloatingPointError(f"{cause}: lower params.lr or params.loss_scale, or raise params.warmup")
 
 
 def _one_line(error: Exception) -> str:

@@ -35,8 +35,8 @@ class Staging:
         self._who, self._staging, self._watch, self._tell = who, folder, watch, tell
         self._queue: asyncio.Queue[Callable[[], ev.CheckpointStaged] | None] = asyncio.Queue()
 
-    def add(self, step: int, folder: str) -> None:
-        self._queue.put_nowait(functools.partial(self._handed_in, step, self._staging / folder))
+    def add(self, step: int, folder: str, is_part: bool) -> None:
+        self._queue.put_nowait(functools.partial(self._handed_in, step, self._staging / folder, is_part))
 
     def close(self) -> None:
         """Lets `announce` return, after those that are waiting."""
@@ -87,10 +87,10 @@ class Staging:
             except OSError as error:
                 self._tell(ev.StorageFailed(*self._who, "reading a checkpoint", Problem.of(error)))
 
-    def _handed_in(self, step: int, folder: Path) -> ev.CheckpointStaged:
+    def _handed_in(self, step: int, folder: Path, is_part: bool) -> ev.CheckpointStaged:
         left_out: list[str] = []
         entries = files.describe_folder(folder, left_out.append)
-        return ev.CheckpointStaged(*self._who, step, str(folder), entries, None, left_out)
+        return ev.CheckpointStaged(*self._who, step, str(folder), entries, None, left_out, is_part=is_part)
 
     def _watched(self, step: int, folder: Path, origin: str, names: list[str]) -> ev.CheckpointStaged:
         in_place = bool(self._watch and self._watch.order.in_place)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ranklaunch import files
+from ranklaunch.agent.checkpoints import node_saves
 from ranklaunch.agent.checkpoints.folders import FolderWatch
 from ranklaunch.agent.host import cards, preparation, rescue
 from ranklaunch.agent.host.claims import Claims
@@ -62,6 +63,12 @@ class Host:
                 return request.reply(os.path.exists(self._rescue_folder))
             case rq.KeepCheckpoint(folder, rank, step):
                 return rescue.keep_checkpoint(folder, self._rescue_folder, rank, step)
+            case rq.ListSaves(ranks):
+                return request.reply(node_saves.common_steps(self.scratch, ranks))
+            case rq.KeepOnlySave(ranks, step):
+                return node_saves.keep_only(self.scratch, ranks, step)
+            case rq.DescribeFolder(folder):
+                return request.reply(files.describe_folder(Path(folder)))
             case rq.WatchFolders(order):
                 self.folders = FolderWatch(order)
                 return None

@@ -32,7 +32,7 @@ class PrivateFolder:
             data = file.read_bytes() if order.secrets else b""
             return not any(os.fsencode(secret) in data for secret in order.secrets)
 
-        self._fill(source, target, order.skipped, is_copied)
+        self.make_alike(source, target, order.skipped, is_copied)
 
     def is_untouched_copy(self, path: Path) -> bool:
         return path in self._made and (path.is_symlink() or self._made[path] == path.stat().st_mtime_ns)
@@ -46,7 +46,7 @@ class PrivateFolder:
                     path.rmdir()
         self._made = {}
 
-    def _fill(
+    def make_alike(
         self, source: Path, target: Path, skipped: Sequence[str], is_copied: Callable[[Path], bool]
     ) -> None:
         target.mkdir(parents=True, exist_ok=True)
@@ -57,7 +57,7 @@ class PrivateFolder:
             is_link = entry.is_symlink()
             if entry.is_dir() and not is_link and _is_small(entry):
                 self._made[own] = None
-                self._fill(entry, own, skipped, is_copied)
+                self.make_alike(entry, own, skipped, is_copied)
             elif own.exists() and not _is_outdated_code(own, entry):
                 continue
             elif entry.is_file() and not is_link and os.access(entry, os.R_OK) and is_copied(entry):

@@ -1,4 +1,4 @@
-"""The steps of `Model.train`, as the hook tells them: each one, and at which each line was printed."""
+"""The steps of `Model.train` or `job.steps`, as the rank tells them, and at which each line was printed."""
 
 import zlib
 from collections.abc import Mapping
@@ -38,6 +38,8 @@ class TrueSteps:
         elif "total" in message:
             if message["step"] and not self.epoch_length:  # Model.train was told where it goes on
                 self._may_resume = False
+            if message.get("is_certain"):  # the resuming is ours
+                self._steps_before, self._may_resume = 0, False
             self._total = message["total"]
             self.epoch_length = self._counter.epoch_length = message["epoch_length"]
         else:

@@ -21,7 +21,7 @@ from ranklaunch.agent.checkpoints.watch import CheckpointWatch
 from ranklaunch.agent.output.metric_lines import MetricLines, Point
 from ranklaunch.agent.output.step_counter import StepCounter
 from ranklaunch.agent.output.stream import OutputStream
-from ranklaunch.agent.ranks import memory, shell, waking
+from ranklaunch.agent.ranks import drill, memory, shell, waking
 from ranklaunch.agent.ranks.casualties import Casualties, Program
 from ranklaunch.agent.ranks.process import GuardedProcess
 from ranklaunch.agent.warm_start.standby import WarmStart
@@ -46,7 +46,9 @@ _PASSED_ON: dict[str, Callable[[tuple[int, int], dict[str, Any]], ev.Event]] = {
     "total_steps": lambda who, said: ev.Planned(*who, said["steps"]),
     "digest": lambda who, said: ev.Digested(*who, said["digest"], said["basis"]),
     "lost_image": lambda who, said: ev.ImageLost(*who, said["step"], said["text"]),
-    "note": lambda who, said: ev.Remark(*who, said["text"]),
+    "note": lambda who, said: ev.Remark(*who, said["text"], said.get("is_warning", False)),
+    "saved_by_us": lambda who, said: ev.SavedByUs(*who),
+    "save_proposed": lambda who, said: ev.SaveProposed(*who, said["step"]),
     "diagnostic": lambda who, said: ev.Diagnostic(said["text"]),
 }
 
@@ -81,6 +83,7 @@ class Supervision:
         self._trainer_pid: int | None = None
         self._waking: dict[int, asyncio.Future[None]] = {}  # by pid
         self._staging = Staging(self._who, self.channel.staging, watch, tell)
+        self._drill = drill.Drill(order) if protocol.DRILL_VARIABLE in order.env and order.rank >= 0 else None
         self._oom_kills = memory.oom_kills()
         argv = list(order.argv)
         self._is_traced = len(argv) == 3 and argv[:2] == ["bash", "-c"] and shell.may_hide_a_failure(argv[2])
@@ -152,7 +155,7 @@ class Supervision:
     async def _follow_process(self) -> None:
         announced_pid = None
         while not self.process.gone:
-            await self.process.wait_for_news(_MESSAGE_SECONDS)
+            await self.process.wait_for_news(drill.LOOK_SECONDS if self._drill else _MESSAGE_SECONDS)
             if self.process.pid is not None:  # messages are told apart by it
                 self._hear_from_programs()
             # After the messages, so that a failure's report has every line printed before it.
@@ -238,8 +241,13 @@ class Supervision:
         for step, values in points:
             self._printed.append((now, step, values))
             if step >= self._lines.hook.step or self._lines.is_told_steps:  # else noted, at its true time
-                self._staging.note_step(step, now)
+                self._note_step(step, now)
             self._casualties.printed_a_step(now)
+
+    def _note_step(self, step: int, when: float) -> None:
+        self._staging.note_step(step, when)
+        if self._drill:
+            self._drill.saw_step(step, self.pid)
 
     def _emit_printed(self, until: float) -> None:
         for text in self._lines.take_notices():
@@ -317,17 +325,19 @@ class Supervision:
                 self._waking[pid] = asyncio.ensure_future(waking.wake_from_long_sleeps(pid))
             case "checkpoint":
                 self._emit_printed(math.inf)  # they may decide which checkpoint is the best
-                self._staging.add(message["step"], message["folder"])
+                self._staging.add(message["step"], message["folder"], message.get("is_part", False))
             case "metrics":
                 values = self._lines.admit(message["values"])
                 self._reported_names.update(values)
                 self._lines.follow(message["step"])
-                self._staging.note_step(message["step"], message["time"])
+                self._note_step(message["step"], message["time"])
                 return ev.Metrics(*who, [(message["time"], message["step"], values)])
             case "model_step" if not self._lines.is_told_steps:
                 self._lines.hook.hear(message)
                 if step := self._lines.hook.step:
-                    self._staging.note_step(step, message["time"])
+                    self._note_step(step, message["time"])
+            case "weights" if self._drill:
+                self._drill.note(sample=message["sample"])
             case "image":
                 try:
                     file = files.describe(self.channel.folder / Path(message["file"]).name, message["name"])

@@ -1,6 +1,7 @@
 """What runs in a rank's actor. It supervises that rank; the node's first also supervises the scheduler."""
 
 import asyncio
+import contextlib
 import os
 import shutil
 import socket
@@ -45,6 +46,10 @@ class Supervisor:
                     running.channel.stop_at(call)
                     if with_sigterm:
                         await running.terminate()
+            case rq.SaveAt(step, in_run_folder):
+                for running in ranks.values():
+                    with contextlib.suppress(OSError):  # the attempt has just ended, or the disk is full
+                        running.channel.order_save(step, in_run_folder)
             case rq.Release(released):
                 for rank in ranks.keys() & released:
                     ranks[rank].release()

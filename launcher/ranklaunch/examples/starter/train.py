@@ -35,15 +35,9 @@ cross_entropy = nn.SoftmaxCrossEntropyWithLogits(sparse=True, reduction="mean")
 loss_and_gradients = ms.value_and_grad(lambda x, y: cross_entropy(net(x), y), None, optimizer.parameters)
 mean_over_ranks = nn.DistributedGradReducer(optimizer.parameters)
 
-step = 0
-if saved := job.latest_checkpoint():  # after `launch resume`, or a restart
-    state = ms.load_checkpoint(str(saved / "model.ckpt"))
-    step = int(state.pop("step"))
-    ms.load_param_into_net(optimizer, state)
-
-while step < args.steps and not job.should_stop():
-    step += 1
-    loss, gradients = loss_and_gradients(*points(64, seed=[step, rank]))
+# This line also saves and restores the training. The data may be a MindSpore data set, or any sequence.
+for step, seed in job.steps(range(args.steps), state=[net, optimizer]):
+    loss, gradients = loss_and_gradients(*points(64, seed=[seed + 1, rank]))
     optimizer(mean_over_ranks(gradients))
     job.report(step, loss=loss)
 
@@ -51,6 +45,4 @@ if rank == 0:
     x, y = points(1000, seed=[0])
     accuracy = (net(x).asnumpy().argmax(axis=1) == y.asnumpy()).mean()
     print(f"{accuracy:.1%} of new points are labelled right")
-    job.report(step, **{"val/accuracy": accuracy})
-    with job.checkpoint(step) as folder:  # the optimizer holds the net's weights and their momenta
-        ms.save_checkpoint(optimizer, str(folder / "model.ckpt"), append_dict={"step": step})
+    job.report(args.steps, **{"val/accuracy": accuracy})

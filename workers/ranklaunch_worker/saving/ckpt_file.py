@@ -11,14 +11,13 @@ from __future__ import annotations
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-
-from ranklaunch_worker.train.data import Array
+from typing import Any
 
 SLICE_BYTES = 512 << 20  # a larger tensor takes several messages
 _NUMBER, _BYTES = 0, 2  # protobuf's wire types
 
 
-def write(path: Path, arrays: Mapping[str, Array], types: Mapping[str, str]) -> None:
+def write(path: Path, arrays: Mapping[str, Any], types: Mapping[str, str]) -> None:
     """`types` has MindSpore's name for each array's type, such as Float32."""
     crc = 0
     with open(path, "wb") as file:
