@@ -35,10 +35,11 @@ COMMANDS = (
     "pull",
     "ranktable",
     "doctor",
+    "drill",
     "schema",
     "completion",
 )
-_STARTS_RANKS = ("run", "resume", "doctor")
+_STARTS_RANKS = ("run", "resume", "doctor", "drill")
 
 
 class _Commands(click.Group):
