@@ -15,6 +15,7 @@ GROUPS = (
     "start",
     "steps",
     "faults",
+    "goodput",
     "checkpoint",
     "transfer",
     "resnet",

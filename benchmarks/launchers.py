@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import psutil
@@ -52,9 +53,13 @@ class Trial:
         """When the last rank had made it."""
         return max(times[0] for times in self.step_times(1, attempt))
 
+    def ranks(self) -> list[psutil.Process]:
+        """Those of the latest attempt that has made a step."""
+        return [self._latest(rank) for rank in range(self._ranks)]
+
     def kill_rank(self, rank: int) -> float:
-        [file] = self._marks.glob(f"{rank}-*")
-        psutil.Process(int(file.name.partition("-")[2])).kill()
+        with contextlib.suppress(psutil.NoSuchProcess):  # the job has not recovered from the last one
+            self._latest(rank).kill()
         return time.time()
 
     def wait_for(self, condition: Callable[[], object]) -> None:
@@ -85,21 +90,37 @@ class Trial:
                     process.kill()
         self.process.wait()
 
+    def _latest(self, rank: int) -> psutil.Process:
+        file = max(self._marks.glob(f"{rank}-*"), key=lambda file: file.stat().st_mtime)
+        return psutil.Process(int(file.name.partition("-")[2]))
+
     def _files(self, attempt: int) -> list[Path]:
         files = sorted(self._marks.iterdir(), key=lambda file: file.stat().st_mtime)
         by_rank = ([f for f in files if f.name.startswith(f"{rank}-")] for rank in range(self._ranks))
         return [own[attempt - 1] for own in by_rank if len(own) >= attempt]
 
 
+def under_msrun(parent: Path, ranks: int, steps: int, attempts: int = 1) -> AbstractContextManager[Trial]:
+    return under_msrun_with(parent, ranks, "train.py", f"marks {steps}", attempts)
+
+
+def under_launch(
+    parent: Path, ranks: int, steps: int, attempts: int = 1, env: Mapping[str, str] | None = None
+) -> AbstractContextManager[Trial]:
+    return under_launch_with(
+        parent, ranks, "train.py", f"marks {steps}", {"retry": {"max": attempts - 1}}, env
+    )
+
+
 @contextlib.contextmanager
-def under_msrun(parent: Path, ranks: int, steps: int, attempts: int = 1) -> Iterator[Trial]:
+def under_msrun_with(parent: Path, ranks: int, script: str, arguments: str, attempts: int) -> Iterator[Trial]:
     """In a shell loop that notes in `exited` when each attempt's msrun has left."""
     folder = Path(tempfile.mkdtemp(dir=parent))
     options = [f"--worker_num={ranks}", f"--local_worker_num={ranks}", "--join=True"]
-    msrun = shlex.join(["msrun", *options]) + f" --master_port=$port train.py marks {steps}"
+    msrun = shlex.join(["msrun", *options]) + f" --master_port=$port {script} {arguments}"
     ports = " ".join(str(_free_port()) for _ in range(attempts))
     loop = f"for port in {ports}; do {msrun} && break; date +%s.%N >>exited; done"
-    trial = Trial(folder, ["bash", "-c", loop], ranks, {})
+    trial = Trial(folder, ["bash", "-c", loop], ranks, {}, script)
     try:
         yield trial
     finally:
@@ -107,12 +128,17 @@ def under_msrun(parent: Path, ranks: int, steps: int, attempts: int = 1) -> Iter
 
 
 @contextlib.contextmanager
-def under_launch(
-    parent: Path, ranks: int, steps: int, attempts: int = 1, env: Mapping[str, str] | None = None
+def under_launch_with(
+    parent: Path,
+    ranks: int,
+    script: str,
+    arguments: str,
+    fields: Mapping[str, object],
+    env: Mapping[str, str] | None = None,
 ) -> Iterator[Trial]:
     folder = Path(tempfile.mkdtemp(dir=parent))
-    fields = {"run": f"python train.py marks {steps}", "retry": {"max": attempts - 1}}
-    trial = Trial(folder, write_cpu_job(folder, ranks, fields), ranks, env or {})
+    fields = {"run": f"python {script} {arguments}", **fields}
+    trial = Trial(folder, write_cpu_job(folder, ranks, fields), ranks, env or {}, script)
     try:
         yield trial
     finally:

@@ -1,7 +1,7 @@
 """Faults on a real job, which must end with the bits of an undisturbed one."""
 
 import argparse
-import contextlib
+import itertools
 import json
 import random
 import shutil
@@ -22,48 +22,46 @@ from strikes import (
     events_of,
     release_the_store,
 )
+from struck_jobs import INTERVAL, KINDS, Job, hashes
 
 from harness import Project, is_alive, wait_until
 from ranklaunch_worker.checkpoints import BACKLOG
 
-INTERVAL = 8
-STEPS_PER_FAULT = 30
-STEP_LIMIT = 6
-START_LIMIT = 40
 CAUSES = {"kill actor": "actor_lost", "kill agent": "actor_lost", "freeze rank": "hang"}
 CAUSES |= dict.fromkeys(ON_RAY, "ray_lost")
 ENDS = {"kill driver": (-9, "lost"), "fill the disk": (1, "failed")}
 
 
-def seeded_faults(count, seed):
-    """Every kind once before any kind comes again."""
-    generator, kinds = random.Random(seed), []
-    while len(kinds) < count:
-        every_kind = [(action, moment) for action in (*ACTIONS, *ON_RAY) for moment in MOMENTS]
-        every_kind += [(damage, "mid-step") for damage in (*DAMAGES, *ON_STORAGE)]
-        kinds += generator.sample(every_kind, len(every_kind))
-    return [Fault(*kind, generator.randrange(2), generator.random()) for kind in kinds[:count]]
+def seeded_jobs(count, per_job, seed):
+    """Yields a kind of job and its faults. Every kind of fault comes once before any comes again."""
+    generator, waiting = random.Random(seed), []
+    every_fault = [(action, moment) for action in (*ACTIONS, *ON_RAY) for moment in MOMENTS]
+    every_fault += [(damage, "mid-step") for damage in (*DAMAGES, *ON_STORAGE)]
+    for first, kind in zip(range(0, count, per_job), itertools.cycle(KINDS)):
+        faults = []
+        while len(faults) < min(per_job, count - first):
+            # These wait for the run folder's next checkpoints, which `auto` brings too rarely.
+            fitting = (
+                (action, moment)
+                for action, moment in waiting
+                if not (kind.is_auto and (moment == "mid-transfer" or action in (*DAMAGES, *ON_STORAGE)))
+            )
+            if fault := next(fitting, None):
+                waiting.remove(fault)
+                faults.append(Fault(*fault, generator.randrange(2), generator.random()))
+            else:
+                waiting += generator.sample(every_fault, len(every_fault))
+        yield kind, faults
 
 
 class Campaign:
-    def __init__(self, project, faults_per_job):
-        self._project = project
-        net = {"width": 512, "batch_norm": True, "dropout": 0.2, "lr": 0.02}
-        self._spec = project.spec(
-            recipe="digits",
-            params=net | {"steps": STEPS_PER_FAULT * (faults_per_job + 1), "checkpoint_every": INTERVAL},
-            retry={"max": faults_per_job, "without_progress": faults_per_job + 1, "backoff": "0.1s"},
-            timeouts={"step": STEP_LIMIT, "start": START_LIMIT},
-            storage=str(project.folder / "store"),
-        )
-        every_save = ("--set", "checkpoints.keep=1000", "--set", "storage=null")
-        project.launch(self._spec, "--run-dir", "undisturbed", *every_save)
-        self._expected = self._last_checkpoint("undisturbed")
+    def __init__(self, project, faults_per_job, kind=KINDS[0]):
+        self._project, self._job = project, Job(project, kind, faults_per_job)
 
     def survive(self, run, faults):
         """Strikes one attempt after another. Yields a line for each fault, once it has been judged."""
         project = self._project
-        driver = project.start(self._spec, "--run-dir", run)
+        driver = project.start(self._job.spec, "--run-dir", run)
         wait_until((project.folder / run / "events.jsonl").exists, "the run began")
         attempt = LiveAttempt(project, run, driver, 1)
         strikes = []
@@ -75,12 +73,12 @@ class Campaign:
                 wait_until(lambda: self._stored_status(run)["attempts"] == number, "it resumed")  # noqa: B023
             attempt = LiveAttempt(project, run, driver, number)
             self._check_outputs(run, strikes)
-            self._check_weights(run)
+            self._job.check_weights(run)
             yield self._judge(run, strike)
         project.finish(driver)
         assert project.processes() == [], "processes were left"
         assert project.status(run)["replicas"] == "identical"
-        assert self._last_checkpoint(run) == self._expected, "the end differs from the undisturbed run's"
+        self._job.check_end(run)
         self._check_outputs(run, strikes)
         self._check_mirror(run)
         assert list(project.temp.iterdir()) == [], "files were left on the node"
@@ -112,19 +110,13 @@ class Campaign:
             assert versions == sorted(strike.outputs for strike in strikes), "a version of an output was lost"
             assert (folder / "rewritten").read_bytes() == strikes[-1].outputs
 
-    def _check_weights(self, run):
-        """Those that the run holds now, at the steps at which the undisturbed run saved too."""
-        expected = _hashes(self._project.folder / "undisturbed")
-        for step, hashes in _hashes(self._project.folder / run).items():
-            assert hashes == expected.get(step, hashes), f"step {step} differs from the undisturbed run's"
-
     def _check_mirror(self, run):
         own, mirror = self._project.folder / run, Path(self._stored_status(run)["mirror"])
-        expected = _hashes(own)
+        expected = hashes(own)
         # Its copy of a later step, which was damaged here, stays until the run has passed that step.
         held = {
             step: files
-            for step, files in _hashes(mirror).items()
+            for step, files in hashes(mirror).items()
             if int(step) <= max(map(int, expected), default=0)
         }
         assert held == expected, "the mirror has other checkpoints than the run"
@@ -146,7 +138,9 @@ class Campaign:
         metrics = self._project.folder / run / "metrics" / f"attempt-{strike.attempt}.jsonl"
         lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
         repeated = max(0, max((json.loads(line)["step"] for line in lines), default=0) - from_step)
-        assert repeated <= INTERVAL * (1 + BACKLOG), f"{repeated} steps are repeated"
+        assert self._job.kind.is_auto or repeated <= INTERVAL * (1 + BACKLOG), (
+            f"{repeated} steps are repeated"
+        )
         if fault.action in ("terminate driver", "slow the store"):
             assert repeated == 0, "a clean stop lost work"
 
@@ -162,48 +156,34 @@ class Campaign:
     def _stored_status(self, run):
         return json.loads((self._project.folder / run / "status.json").read_text())
 
-    def _last_checkpoint(self, run):
-        folder = Path(self._project.status(run)["checkpoints"][-1]["path"])
-        return {file.name: file.read_bytes() for file in folder.iterdir() if file.name != "manifest.json"}
-
-
-def _hashes(run):
-    """By step, from the manifests. A restart checks the files against them."""
-    found = {}
-    for manifest in run.glob("checkpoints/[0-9]*/manifest.json"):
-        with contextlib.suppress(FileNotFoundError):  # pruned meanwhile
-            found[manifest.parent.name] = json.loads(manifest.read_text())["files"]
-    return found
-
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
-    parser.add_argument("--faults", type=int, default=48, help="how many in all")
+    parser.add_argument("--faults", type=int, default=72, help="how many in all")
     parser.add_argument("--per-job", type=int, default=12, help="how many strike one job, one after another")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
-    faults = seeded_faults(args.faults, args.seed)
     project = Project(Path(tempfile.mkdtemp(prefix="chaos-")))
     print(f"seed {args.seed}; the run folders stay in {project.folder}", file=sys.stderr)
     disk = project.folder / "disk"  # small enough to fill; scripts/chaos has made the mount our own
     disk.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300m", "tmpfs", disk], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=400m", "tmpfs", disk], check=True)
     try:
-        campaign = Campaign(project, args.per_job)
-        for first in range(0, len(faults), args.per_job):
-            for line in campaign.survive(
-                f"disk/job-{first // args.per_job + 1}", faults[first : first + args.per_job]
-            ):
+        campaigns = {}
+        for number, (kind, faults) in enumerate(seeded_jobs(args.faults, args.per_job, args.seed), 1):
+            print(f"job {number}: {kind}", flush=True)
+            campaigns[kind] = campaigns.get(kind) or Campaign(project, args.per_job, kind)
+            for line in campaigns[kind].survive(f"disk/job-{number}", faults):
                 print(line, flush=True)
             print(
                 "the job ended bit-identical to the undisturbed one, with all outputs, and left nothing",
                 flush=True,
             )
-            shutil.move(disk / f"job-{first // args.per_job + 1}", project.folder)
+            shutil.move(disk / f"job-{number}", project.folder)
     finally:
         project.close()
         shutil.copytree(disk, project.folder, ignore=shutil.ignore_patterns(BALLAST), dirs_exist_ok=True)
-    print(f"{len(faults)} of {len(faults)} faults survived")
+    print(f"{args.faults} of {args.faults} faults survived")
 
 
 if __name__ == "__main__":

@@ -121,7 +121,7 @@ class LiveAttempt:
             rank.suspend()
             return rank
         if fault.action in DAMAGES:
-            _damage(self._checkpoints / str(self._committed()[-1]) / "model.ckpt", fault)
+            _damage(max((self._checkpoints / str(self._committed()[-1])).rglob("model.ckpt")), fault)
         if fault.action == "fill the disk":
             self._ranks[0].resume()
             _fill(self._run.parent / BALLAST, until=lambda: not any(map(is_alive, self._ranks)))
@@ -144,7 +144,7 @@ class LiveAttempt:
         return None
 
     def _write_outputs(self):
-        """For the ranks, since a recipe writes none: one file of this attempt's, and one that all rewrite."""
+        """For the ranks, which write none: one file of this attempt's, and one that all rewrite."""
         data = os.urandom(100_000)
         for rank in range(len(self._ranks)):
             for name in (f"of-attempt-{self._number}", "rewritten"):
@@ -170,13 +170,13 @@ class LiveAttempt:
 
     def _starting_up(self):
         messages = self._messages()
-        assert all(message["kind"] != "metrics" for message in messages), "the start-up was missed"
+        assert not any(map(_tells_a_step, messages)), "the start-up was missed"
         phases = [message["phase"] for message in messages if message["kind"] == "phase"]
         return f"no step yet, {phases[-1] if phases else 'importing'}"
 
     def _in_a_step(self):
         messages = self._messages()
-        return messages and messages[-1]["kind"] == "metrics" and f"after step {messages[-1]['step']}"
+        return messages and _tells_a_step(messages[-1]) and f"after step {messages[-1]['step']}"
 
     def _saving(self):
         names = [name for name in os.listdir(self._channel / "staging") if name.endswith(".partial")]
@@ -187,6 +187,10 @@ class LiveAttempt:
             if folder.exists() and not (folder / "manifest.json").exists():
                 return f"step {folder.name.split('-')[1]} in transit"
         return None
+
+
+def _tells_a_step(message):
+    return message["kind"] in ("metrics", "model_step") and "total" not in message
 
 
 def _catch(process, evidence):
