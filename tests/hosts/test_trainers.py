@@ -126,18 +126,23 @@ def test_the_doctor_reduces_with_torch(project):
     assert "2 rank(s) on cpu got the right sum" in report and "torch" in report
 
 
-@pytest.mark.parametrize(("nodes", "workers"), [(1, 0), (2, 2)])
-def test_a_torch_loop_through_job_steps_ends_with_torchruns_weights(project, request, nodes, workers):
+@pytest.mark.parametrize(("nodes", "ranks", "workers"), [(1, 3, 0), (2, 2, 2)])
+def test_a_torch_loop_through_job_steps_ends_with_torchruns_weights(project, request, nodes, ranks, workers):
     run = f"python torch_loop.py {workers} 5 8 17"
     fields = {"run": run, "retry": {"max": 3}, "checkpoints": {"every": 3}}
-    spec = project.spec("torch_loop.py", ranks=2 // nodes, **JOB, **fields)
-    command = [TORCH / "torchrun", "--nproc-per-node=2", f"--master-port={free_port()}", "torch_loop.py"]
+    spec = project.spec("torch_loop.py", ranks=ranks // nodes, **JOB, **fields)
+    command = [
+        TORCH / "torchrun",
+        f"--nproc-per-node={ranks}",
+        f"--master-port={free_port()}",
+        "torch_loop.py",
+    ]
     env = project.env | JOB["env"] | {"PYTHONPATH": str(ROOT / "workers")}
     subprocess.run([*command, str(workers)], cwd=project.folder, env=env, check=True, timeout=PATIENCE)
     project.launch(
         spec, *(request.getfixturevalue("pair").over_ssh() if nodes == 2 else ()), "--run-dir", "run"
     )
-    for rank in range(2):
+    for rank in range(ranks):
         struck, plain = (project.folder / at / f"end-{rank}.txt" for at in (f"run/outputs/rank-{rank}", "."))
         assert struck.read_text() == plain.read_text()
     assert sorted({point["attempt"] for point in project.metrics("loss", "run") if point["step"] <= 3}) == [1]

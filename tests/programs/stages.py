@@ -24,11 +24,14 @@ labels = (images.mean(axis=(1, 2, 3)) > 127).astype(np.int32)
 
 
 class Noisy:
+    def __init__(self):
+        self.own = np.random.default_rng(1)
+
     def __len__(self):
         return len(images)
 
     def __getitem__(self, index):
-        return images[index] ^ np.random.randint(8, dtype=np.uint8), labels[index]
+        return images[index] ^ np.uint8(np.random.randint(8) + self.own.integers(8)), labels[index]
 
 
 def data():
@@ -86,8 +89,9 @@ optimizer = nn.Momentum(second.trainable_params(), 0.1, 0.9)
 scale = nn.DynamicLossScaleUpdateCell(16, 2, 3)
 scaled = Scaled(nn.WithLossCell(second, loss), optimizer, scale)
 model = Model(scaled, eval_network=nn.WithEvalCell(second, loss), eval_indexes=[0, 1, 2], metrics={"loss"})
+best = ms.train.EarlyStopping("loss", min_delta=9, patience=3, mode="min", restore_best_weights=True)
 files = ModelCheckpoint("second", result, CheckpointConfig(save_checkpoint_steps=4, keep_checkpoint_max=99))
-model.fit(4, data(), held_out, callbacks=[LossMonitor(3), TimeMonitor(), files, own])  # to step 35
+model.fit(4, data(), held_out, callbacks=[LossMonitor(3), TimeMonitor(), files, own, best])  # to step 35
 
 ms.save_checkpoint(first, f"{result}/first-at-the-end.ckpt")
 with open(f"{result}/notes.json", "w") as file:

@@ -1,10 +1,12 @@
 """`torch_loop.py WORKERS [STEP]...`: DDP through `job.steps`. Its attempt N dies in the Nth step."""
 
+import copy
 import os
 import random
 import signal
 import sys
 import time
+import types
 
 import torch
 from torch import distributed, nn
@@ -34,14 +36,16 @@ net = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Dropout(0.3), nn.Li
 model = nn.parallel.DistributedDataParallel(net)
 optimizer = torch.optim.AdamW(model.parameters(), 0.01)
 schedule, tally = torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.7), {"loss": 0.0}
+average = types.SimpleNamespace(net=copy.deepcopy(net))
 
-for step, (x, y) in job.steps(loader, epochs=4, state=[model, optimizer, schedule, tally]):
+for step, (x, y) in job.steps(loader, epochs=4, state=[model, optimizer, schedule, tally, average]):
     loss = nn.functional.cross_entropy(model(x), y)
     loss.backward()
     if step % 2 == 0:
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
+    average.net[0].weight.data.lerp_(net[0].weight.data, 0.1)
     tally["loss"] += loss.item()
     print(f"step {step} | loss {loss.item():.8f}")
     if rank == 1 and deaths[int(os.environ.get("LAUNCH_ATTEMPT", 1)) - 1 :][:1] == [str(step)]:
@@ -49,6 +53,8 @@ for step, (x, y) in job.steps(loader, epochs=4, state=[model, optimizer, schedul
         os.kill(os.getpid(), signal.SIGKILL)
 
 with open(os.path.join(os.environ.get("LAUNCH_OUTPUT_DIR", ""), f"end-{rank}.txt"), "w") as file:
-    print(tally, [one.tolist() for one in net.state_dict().values()], file=file)
+    print(
+        tally, average.net[0].weight.tolist(), [one.tolist() for one in net.state_dict().values()], file=file
+    )
 distributed.destroy_process_group()
 time.sleep(0.5)  # under torchrun, gloo may abort a process that leaves at once

@@ -97,6 +97,11 @@ def test_the_weights_decide_where_the_loss_is_rounded_or_not_shown(loss):
     assert judged(lambda step: step - 10.0).verdict == "starts_over"
 
 
+def test_a_running_mean_is_no_difference():
+    plain, before = trace(PLAIN, weight=float), trace(BEFORE, weight=float)
+    assert judge(plain, before, trace(AFTER, float, float), 10) == Verdict("exact", "only_the_log", 11)
+
+
 @pytest.mark.parametrize(("saved", "expected"), [([6, 12, 18], 14), ([6, 30], 8), ([29], 20), ([], 20)])
 def test_the_strike_comes_soon_after_a_save(saved, expected):
     assert step_to_strike(1, 30, saved) == expected

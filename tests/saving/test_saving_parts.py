@@ -169,6 +169,15 @@ def test_what_cannot_be_restored_in_place_is_refused(owner):
         State().use([owner])
 
 
+@pytest.mark.parametrize(("epochs", "expected"), [(1, []), (2, [0, 1])])
+def test_the_samplers_epoch_is_set_unless_the_script_loops_over_epochs(epochs, expected):
+    class Loader(list):
+        sampler = types.SimpleNamespace(set_epoch=(told := []).append)
+
+    list(job.steps(Loader("a"), epochs, [{}]))
+    assert Loader.told == expected
+
+
 def test_steps_without_the_launcher():
     assert list(job.steps("ab", epochs=2, state=[{}])) == [(1, "a"), (2, "b"), (3, "a"), (4, "b")]
     for arguments, cause in (

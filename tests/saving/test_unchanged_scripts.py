@@ -90,6 +90,17 @@ def test_two_ranks_lose_a_second_to_a_kill_and_nothing_to_a_stop(project, option
     assert (last / "rank_0/model.ckpt").read_bytes() != (last / "rank_1/model.ckpt").read_bytes()
 
 
+def test_sunk_epochs_go_on_where_one_begins(project):
+    spec = project.spec(
+        "sunk.py", ranks=1, run="python sunk.py 4 16", checkpoints={"every": 5}, retry={"max": 1}
+    )
+    plain = subprocess.check_output([sys.executable, "sunk.py", "4"], cwd=project.folder, text=True)
+    project.launch(spec, "--run-dir", "run")
+    assert from_steps(project) == [None, 12]
+    assert set(project.output(0, "run").splitlines()) == set(plain.splitlines())
+    assert project.status("run")["step"] == 24
+
+
 def test_a_checkpoint_of_another_net_or_world_size_is_refused(project):
     run = "python augmented.py --epochs ${params.epochs} --width ${params.width}"
     spec = project.spec("augmented.py", run=run, params={"epochs": 1, "width": 8}, checkpoints={"every": 5})
@@ -134,6 +145,27 @@ def test_a_script_that_cannot_be_saved_is_told_the_remedy(project, program):
     project.launch(spec, "--run-dir", "run")
     [warning] = events(project, "warning")
     assert "has not called Model.train" in warning["text"] and "job.steps" in warning["text"]
+
+
+def test_a_script_that_ends_while_it_catches_up_has_failed(project):
+    program = """
+import os, time, ranklaunch_worker as job
+tally = {"steps": 0}
+for epoch in range(3):
+    for step, _ in (held := job.steps(range(9), state=[tally])):
+        tally["steps"] += 1
+        if step == 4:
+            break
+        if (epoch, step) == (2, 3):
+            time.sleep(0.5)
+            os._exit(1)
+    if tally["steps"] > 4 * (epoch + 1):
+        break
+"""
+    fields = {"run": ["python", "-c", program], "checkpoints": {"every": 2}, "retry": {"max": 1}}
+    project.launch(project.spec(ranks=1, framework="none", **fields), "--run-dir", "run", code=2)
+    assert from_steps(project) == [None, 8]
+    assert "has ended before the loop that its checkpoint is of" in project.status("run")["cause"]["message"]
 
 
 def test_only_the_first_program_of_a_command_is_saved(project):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import copy
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -12,6 +14,10 @@ from ranklaunch_worker.saving import randomness, seeking
 from ranklaunch_worker.saving import training as trainings
 from ranklaunch_worker.session import UsageError
 from ranklaunch_worker.true_steps import teller
+
+# A loop that was left by `break` is still open while the script holds its iterator, as a progress bar does.
+_open_loop = contextlib.ExitStack()
+atexit.register(_open_loop.close)
 
 
 def steps(dataset: Any, epochs: int = 1, state: Sequence[Any] = ()) -> Iterator[tuple[int, Any]]:
@@ -27,6 +33,7 @@ def steps(dataset: Any, epochs: int = 1, state: Sequence[Any] = ()) -> Iterator[
         raise UsageError("job.steps needs to know what to save, as in state=[net, optimizer].")
     data = _Data(dataset, int(epochs))
     training = trainings.of_this_process()
+    _open_loop.close()
     if training is None or training.is_in_a_loop:
         return enumerate((batch for epoch in range(data.epochs) for batch in data.of_epoch(epoch)), 1)
     return _saved_steps(training, data, owners)
@@ -45,7 +52,9 @@ class _Data:
 
     def of_epoch(self, epoch: int, index: int = 0) -> Iterable[Any]:
         if not self.is_pipeline:
-            return seeking.in_epoch(self.dataset, epoch, index)
+            if self.epochs > 1:  # else the script has its own loop over the epochs
+                seeking.set_epoch(self.dataset, epoch)
+            return seeking.in_epoch(self.dataset, index)
         if self._pipeline is None:
             self._pipeline = seeking.in_pipeline(
                 self.dataset, lambda: self.dataset.create_tuple_iterator(num_epochs=self.epochs), epoch, index
@@ -66,7 +75,11 @@ def _saved_steps(
             "option off for an exact result."
         )
     at = training.at
-    with training.looping(), teller.announcing():
+    must_rehearse = training.must_restore and shape.ranks > 2 and any(map(_is_ddp, owners))
+    with contextlib.ExitStack() as stack:
+        _open_loop.push(stack)
+        stack.enter_context(training.looping())
+        stack.enter_context(teller.announcing())
         teller.begin(
             at.step, at.step - at.done + data.epochs * data.length if data.length else 0, data.length
         )
@@ -74,7 +87,16 @@ def _saved_steps(
             batches = _opened(training, data)
             for batch in batches:
                 teller.enter(at.step + 1)
+                if must_rehearse:
+                    must_rehearse, random_states = False, randomness.states(data.dataset)
+                    yield at.done + 1, copy.deepcopy(batch)
+                    training.restore_again()
+                    randomness.restore(random_states, data.dataset)
                 yield at.done + 1, batch
+                if training.at is not at:
+                    raise UsageError(
+                        "one loop of job.steps cannot be within another. Let the inner one be plain."
+                    )
                 training.count(1)
                 teller.reach(at.step)
                 if at.index != data.length:
@@ -85,12 +107,22 @@ def _saved_steps(
         training.end()
 
 
+def _is_ddp(owner: Any) -> bool:
+    """In a process's first step, DDP sums the gradients in another order, which shows from three ranks on.
+
+    So after a restart that step is made twice, and only the second time counts.
+    """
+    return hasattr(owner, "_has_rebuilt_buckets") and not owner._has_rebuilt_buckets
+
+
 def _opened(training: trainings.Training, data: _Data) -> Iterable[Any]:
     """The rest of the epoch, with the state restored if that is still to do."""
     at = training.at
     if training.must_restore and (data.is_pipeline or at.index):
         batches = data.of_epoch(at.epoch, at.index)
-        training.restore(but_for=randomness.used_since(training.opened_with) if data.is_pipeline else ())
+        training.restore(
+            but_for=randomness.used_since(training.opened_with, data.dataset) if data.is_pipeline else ()
+        )
         return batches
     if training.must_restore:
         training.restore()

@@ -19,6 +19,7 @@ channel = protocol.Channel(_folder) if _folder else None
 _stop_calls = itertools.count(1)
 _phase = "starting"
 is_saved_by_us = False  # once `checkpoints.every` or `job.steps` has taken on this script's training
+unfinished: str | None = None  # why the program must not count as having ended well
 on_step: Callable[[], None] = lambda: None  # noqa: E731  (a drill replaces it)
 
 

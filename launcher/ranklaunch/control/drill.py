@@ -13,6 +13,7 @@ _LAST_SAMPLES = 3
 _OURS = "checkpoints.every: auto does all of that for Model.train, and job.steps for a loop of your own."
 ADVICE = {
     "": "After a fault the job goes on as if nothing had happened.",
+    "only_the_log": "The weights go on exactly. Only the printed loss differs, as a running mean does.",
     "not_repeatable": (
         "The job is not repeatable even undisturbed, so no resuming can be exact. Seed the weights, the data "
         "and every random generator. MindSpore's nn.Dropout on CPU, and some of the cards' operators, never "
@@ -87,6 +88,8 @@ def judge(plain: Trace, before: Trace, after: Trace, from_step: int | None) -> V
     compared = sorted(plain.losses.keys() & after.losses.keys())
     if differing is None and weights_agree is not False and not counts_again:
         return Verdict("exact") if compared or weights_agree else None
+    if weights_agree and not counts_again:
+        return Verdict("exact", "only_the_log", differing)
     if counts_again:
         return Verdict("differs", "data_restarts", differing)
     shows_first_loss = bool(compared) and compared[0] == first and compared[1:2] in ([first + 1], [])
@@ -107,7 +110,7 @@ def _first_difference(
 def _meet(plain: Trace, other: Trace) -> bool | None:
     """Whether the one that ended first ended on weights that the other had too. None without samples."""
     these, those = ([repr(sample) for at, sample in one.samples if at is not None] for one in (plain, other))
-    if not these or not those:
+    if len(these) < 2 or len(those) < 2:
         return None
     # Some may be missing, where a script prints by the clock.
     return any(

@@ -78,6 +78,9 @@ class Hook:
     def _finish(self) -> None:
         if os.getpid() != self._pid or self._exit.failed():
             return
+        if session.unfinished:
+            self._exit.refuse(session.unfinished)
+            os._exit(2)
         with contextlib.suppress(OSError):
             self._framework.hand_in_digest()
             if self._framework.joined:

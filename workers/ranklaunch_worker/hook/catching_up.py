@@ -1,4 +1,4 @@
-"""What an unchanged script does between its calls of `Model.train`, when a restart passes over some of them.
+"""What an unchanged script does between its loops, when a restart passes over some of them.
 
 The net then has later weights than it had there. So an evaluation gives its result of the first time, and
 a checkpoint file of the script's own is not written over.
@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -38,19 +39,23 @@ def watch_evaluations(module: ModuleType) -> None:
     module.Model.eval = evaluate
 
 
-def watch_saves(module: ModuleType) -> None:
-    """For `mindspore.train.serialization`."""
-    original = module.save_checkpoint
+def watch_saves(
+    module: ModuleType, name: str, argument: str, before: Callable[[Any], None] = lambda path: None
+) -> None:
+    """For a framework's function whose second `argument` is the file. `before` hears of each."""
+    original = getattr(module, name)
 
     @functools.wraps(original)
-    def save_checkpoint(save_obj: Any, ckpt_file_name: str, *args: Any, **kwargs: Any) -> Any:
-        if (training := _between_loops()) and training.is_catching_up:
-            if any(os.path.exists(f"{ckpt_file_name}{end}") for end in ("", ".ckpt", ".safetensors")):
+    def save(*args: Any, **kwargs: Any) -> Any:
+        before(path := args[1] if len(args) > 1 else kwargs.get(argument))
+        training = _between_loops() if isinstance(path, (str, os.PathLike)) else None
+        if training and training.is_catching_up:
+            if any(os.path.exists(f"{path}{end}") for end in ("", ".ckpt", ".safetensors")):
                 return None
-            session.warn("a file that the script saves between two loops is missing, and gets later weights")
-        return original(save_obj, ckpt_file_name, *args, **kwargs)
+            session.warn("a file that the script saves between two loops is missing, and gets other weights")
+        return original(*args, **kwargs)
 
-    vars(module)["save_checkpoint"] = save_checkpoint
+    setattr(module, name, save)
 
 
 def _between_loops() -> Any:

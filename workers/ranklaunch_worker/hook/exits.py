@@ -33,13 +33,16 @@ class ExitWatch:
             self._raised(error)
         return self._failed
 
+    def refuse(self, message: str) -> None:
+        print(message, file=sys.stderr, flush=True)
+        self._fail({"code": 2, "message": message, "traceback": "", "exception": "UsageError"})
+
     def _excepthook(self, kind: type[BaseException], error: BaseException, at: TracebackType | None) -> None:
         if _is_inside_the_program():  # a script may call the hook itself, to log an error that it handled
             self._previous_hook(kind, error, at)
             return
         if isinstance(error, UsageError):
-            print(error, file=sys.stderr)
-            self._fail({"code": 2, "message": str(error), "traceback": "", "exception": "UsageError"})
+            self.refuse(str(error))
             sys.exit(2)
         self._previous_hook(kind, error, self._programs_frames(error))
         self._raised(error)

@@ -41,7 +41,9 @@ class FrameworkWatch:
                 "mindspore.communication.management": self._watch_groups,
                 "paddle.distributed.parallel": lambda module: self._watch_join(module, "init_parallel_env"),
                 "mindspore.train": _watch_model,
-                "mindspore.train.serialization": catching_up.watch_saves,
+                "mindspore.train.serialization": lambda module: catching_up.watch_saves(
+                    module, "save_checkpoint", "ckpt_file_name"
+                ),
                 "torch.serialization": self._watch_torch_saves,
                 "mindspore.nn.optim.optimizer": self._watch_optimizers,
                 "mindspore.experimental.optim.optimizer": self._watch_optimizers,
@@ -131,15 +133,9 @@ class FrameworkWatch:
 
     def _watch_torch_saves(self, module: ModuleType) -> None:
         """It opens its file outside Python, where a drill would not see it."""
-        original = module.save
-
-        @functools.wraps(original)
-        def save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
-            if self.drill:
-                self.drill.check_write(f)
-            return original(obj, f, *args, **kwargs)
-
-        vars(module)["save"] = save
+        catching_up.watch_saves(
+            module, "save", "f", lambda path: self.drill.check_write(path) if self.drill else None
+        )
 
     def _watch_optimizers(self, module: ModuleType) -> None:
         def remember(optimizer: Any, *_: Any) -> None:

@@ -39,7 +39,7 @@ def train(training: trainings.Training, original: Callable[..., Any], call: insp
     given["initial_epoch"] += at.epoch
     given["callbacks"].insert(0, saving)
     if not training.must_restore:
-        training.opened_with = randomness.states()
+        training.opened_with = randomness.states(dataset)
     elif is_sunk:  # the card reads the data itself, so the replay can be neither timed nor given up
         seeking.jump(dataset, at.done, is_exact=at.seconds <= seeking.LONGEST_REPLAY)
     else:
@@ -70,7 +70,7 @@ class _Saving(ms.train.Callback):
             iterator = seeking.in_pipeline(
                 dataset, lambda: dataset.create_tuple_iterator(*args, **kwargs), at.epoch, at.index
             )
-            self._of_the_pipeline = randomness.used_since(self._training.opened_with)
+            self._of_the_pipeline = randomness.used_since(self._training.opened_with, dataset)
             return iterator
 
         return open_and_seek
@@ -84,8 +84,9 @@ class _Saving(ms.train.Callback):
         if training.must_restore:
             if "auto" in ms.get_auto_parallel_context("parallel_mode"):  # compiling cuts the parameters up
                 state.train_network.compile(*state.train_dataset_element)
-            used = self._of_the_pipeline
-            training.restore(but_for=randomness.used_since(training.opened_with) if used is None else used)
+            if self._of_the_pipeline is None:
+                self._of_the_pipeline = randomness.used_since(training.opened_with, state.train_dataset)
+            training.restore(but_for=self._of_the_pipeline)
         if not (self._is_sunk and training.at.index):  # a sunk epoch cannot begin in its middle
             training.between_steps()
 

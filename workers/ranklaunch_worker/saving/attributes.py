@@ -7,12 +7,12 @@ script makes anew, and which its owner may change before resuming.
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import io
 import pickle
+import sys
 import time
 from collections import deque
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Container, MutableMapping
 from typing import Any
 
 # A copy of one of these would be cut off from the training.
@@ -22,16 +22,33 @@ _A_YEAR = 365 * 86400
 
 
 class Attributes:
+    """`in_use` are the ids of the training's MindSpore parameters. Any others count as plain values."""
+
     def __init__(self, owner: object) -> None:
-        self._first = {name: hashlib.sha256(data).digest() for name, data in _pickled(owner)}
+        self._first = _pickled(owner, None)
         self.left_out = [name for name in members(owner) if name not in self._first]
 
-    def changed(self, owner: object) -> dict[Any, bytes]:
+    def changed(self, owner: object, in_use: Container[int]) -> dict[Any, bytes]:
+        now = _pickled(owner, in_use)
         return {
-            name: data
-            for name, data in _pickled(owner)
-            if name in _ALWAYS_SAVED or hashlib.sha256(data).digest() != self._first.get(name)
+            name: now[name] for name in now if name in _ALWAYS_SAVED or now[name] != self._first.get(name)
         }
+
+    def restore(self, owner: object, changed: dict[Any, bytes], in_use: Container[int]) -> None:
+        """In place where that can be, since the script may know the same list under another name."""
+        held = members(owner)
+        changed_since = {
+            name: self._first[name] for name in self.changed(owner, in_use) if name in self._first
+        }
+        for name, data in (changed_since | changed).items():
+            new = pickle.loads(data)
+            if any(isinstance(x, float) and abs(x - time.time()) < _A_YEAR for x in (new, held.get(name))):
+                continue  # a reading of the clock, as TimeMonitor keeps
+            if type(held.get(name)) is type(new) and isinstance(new, (list, deque, dict, set)):
+                held[name].clear()
+                (held[name].extend if isinstance(new, (list, deque)) else held[name].update)(new)
+            else:
+                held[name] = new
 
 
 def members(owner: object) -> MutableMapping[Any, Any]:
@@ -40,30 +57,30 @@ def members(owner: object) -> MutableMapping[Any, Any]:
     return {"its items": owner} if isinstance(owner, (list, tuple, set, deque)) else vars(owner)
 
 
-def restore(owner: object, changed: dict[Any, bytes]) -> None:
-    """In place where that can be, since the script may know the same list under another name."""
-    held = members(owner)
-    for name, data in changed.items():
-        old, new = held.get(name), pickle.loads(data)
-        if isinstance(new, float) and abs(new - time.time()) < _A_YEAR:
-            continue  # a reading of the clock, as TimeMonitor keeps
-        if type(old) is type(new) and isinstance(new, (list, deque, dict, set)):
-            held[name].clear()
-            (held[name].extend if isinstance(new, (list, deque)) else held[name].update)(new)
-        else:
-            held[name] = new
-
-
 class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: object) -> Any:
+    in_use: Container[int] | None = None
+
+    def reducer_override(self, value: Any) -> Any:
+        ms = sys.modules.get("mindspore")
+        if (
+            ms
+            and isinstance(value, ms.Parameter)
+            and self.in_use is not None
+            and id(value) not in self.in_use
+        ):
+            return ms.Parameter, (value.asnumpy(), value.name, value.requires_grad)
         for kind in type(value).__mro__:
             if kind.__name__ in _NEVER_COPIED and kind.__module__.startswith(("mindspore", "torch")):
                 raise pickle.PicklingError
         return NotImplemented
 
 
-def _pickled(owner: object) -> Iterator[tuple[Any, bytes]]:
+def _pickled(owner: object, in_use: Container[int] | None) -> dict[Any, bytes]:
+    found = {}
     for name, value in list(members(owner).items()):
         with contextlib.suppress(Exception):  # such as an open file, which is no state of the training
-            _Pickler(data := io.BytesIO()).dump(value)
-            yield name, data.getvalue()
+            pickler = _Pickler(data := io.BytesIO())
+            pickler.in_use = in_use
+            pickler.dump(value)
+            found[name] = data.getvalue()
+    return found

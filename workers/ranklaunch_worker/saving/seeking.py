@@ -45,12 +45,15 @@ def jump(dataset: Any, step: int, is_exact: bool) -> None:
         )
 
 
-def in_epoch(dataset: Any, epoch: int, index: int) -> Iterator[Any]:
-    """The rest of an epoch of a sequence, or of a torch DataLoader."""
+def set_epoch(dataset: Any, epoch: int) -> None:
     samplers = (getattr(dataset, "sampler", None), getattr(dataset, "batch_sampler", None))
     for owner in (dataset, *samplers, getattr(samplers[1], "sampler", None)):
-        if hasattr(owner, "set_epoch"):
-            owner.set_epoch(epoch)  # type: ignore[union-attr]
+        if method := getattr(owner, "set_epoch", None):
+            method(epoch)
+
+
+def in_epoch(dataset: Any, index: int) -> Iterator[Any]:
+    """The rest of an epoch of a sequence, or of a torch DataLoader."""
     if isinstance(dataset, (list, tuple, range)) or not hasattr(dataset, "__iter__"):
         return (dataset[at] for at in range(index, len(dataset)))
     iterator: Iterator[Any] = iter(dataset)

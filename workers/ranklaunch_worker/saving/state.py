@@ -61,7 +61,6 @@ class State:
     def snapshot(self) -> Snapshot:
         """It overwrites the one before."""
         alive = [(one, owner) for one in self._current + self._earlier if (owner := one.owner()) is not None]
-        files = {f"{one.key}.state": data for one, _ in alive if (data := one.dump())}
         named: dict[int, tuple[str, Any]] = {}
         counts: Counter[str] = Counter()
         index = {}
@@ -70,6 +69,7 @@ class State:
             for name, one in own.items():
                 named[id(one)] = named.get(id(one)) or (unique(name, counts), one)
             index[member.key] = {name: named[id(one)][0] for name, one in own.items()}, member.first_rates
+        files = {f"{one.key}.state": data for one, _ in alive if (data := one.dump(named))}
         files[_INDEX] = pickle.dumps(index)
         if not named:
             return Snapshot({}, {}, files)
@@ -81,23 +81,28 @@ class State:
         return Snapshot(self._copies, parameters.types(dict(named.values())), files)
 
     def restore(self, folder: Path, is_strict: bool) -> None:
-        """Unless it is strict, what the checkpoint lacks is passed over."""
+        """Unless it is strict, what does not fit is passed over."""
         index = pickle.loads((folder / _INDEX).read_bytes())
+        alive = [(one, owner) for one in self._earlier + self._current if (owner := one.owner()) is not None]
+        in_use = {id(one) for member, _ in alive for one in member.parameters().values()}
         stored: dict[str, Any] = {}
-        for member in self._earlier + self._current:
-            if (owner := member.owner()) is None:
-                continue
+        for member, owner in alive:
             try:
                 if member.key not in index:
                     raise Misfit(f"it holds no {type(owner).__name__}")
                 names, first_rates = index[member.key]
+                _restore_the_rest(member, folder / f"{member.key}.state", in_use)
                 _restore_parameters(member, names, first_rates, stored, folder)
-                _restore_the_rest(member, folder / f"{member.key}.state")
             except Misfit as error:
-                if is_strict and member in self._current:
-                    if member.is_essential:
+                if not is_strict and member is self._current[0] and member.key not in index:
+                    session.warn(
+                        "the script had dropped the net of a loop that is now passed over, so the code after "
+                        "that loop runs on untrained weights. Make each such training a job of its own."
+                    )
+                elif is_strict and member in self._current:
+                    if not member.is_callback:  # those may come and go
                         raise
-                    session.warn(f"{member.key} begins afresh, since the checkpoint does not fit it: {error}")
+                    session.warn(f"the callback {member.key} is not wholly restored: {error}")
 
 
 def _restore_parameters(
@@ -124,9 +129,8 @@ def _restore_parameters(
     parameters.assign(own, values)
 
 
-def _restore_the_rest(member: Member, file: Path) -> None:
+def _restore_the_rest(member: Member, file: Path, in_use: set[int]) -> None:
     try:
-        if file.exists():
-            member.load(file.read_bytes())
+        member.load(file.read_bytes() if file.exists() else b"", in_use)
     except (RuntimeError, ValueError, LookupError, AttributeError) as error:  # as `load_state_dict` refuses
         raise Misfit(" ".join(str(error).split())[:500]) from error

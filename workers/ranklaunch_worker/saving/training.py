@@ -118,7 +118,10 @@ class Training:
         states = {name: state for name, state in self._random_states.items() if name not in but_for}
         randomness.restore(states, self._dataset)
         session.note(f"resuming after step {self.at.step}")
-        self._saved = None
+        self._saved = session.unfinished = None
+
+    def restore_again(self) -> None:
+        self._restore_state(is_strict=True)
 
     @contextlib.contextmanager
     def looping(self) -> Iterator[None]:
@@ -177,6 +180,11 @@ class Training:
                 "Resume with the version of ranklaunch that wrote it."
             )
         self._saved, self._saved_shape = Position(**header["position"]), Shape(**header["shape"])
+        session.unfinished = (
+            "the script has ended before the loop that its checkpoint is of, since the code between its "
+            "loops decided otherwise on the later weights. Train in one call of job.steps or Model.fit, and "
+            "keep what decides in `state` or in a callback."
+        )
         self._random_states, self.opened_with, self.evaluations = pickle.loads(
             (folder / _EXTRAS).read_bytes()
         )
