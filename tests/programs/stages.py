@@ -5,6 +5,7 @@ Its attempt N dies in the Nth of those steps.
 
 import json
 import os
+import random
 import signal
 import sys
 import time
@@ -20,6 +21,7 @@ ms.set_context(mode=ms.GRAPH_MODE if mode == "graph" else ms.PYNATIVE_MODE)
 ms.set_device("CPU")
 ms.set_seed(1)
 images = np.random.default_rng(0).integers(255, size=(20, 6, 6, 1), dtype=np.uint8)
+noise = random.Random(1)
 labels = (images.mean(axis=(1, 2, 3)) > 127).astype(np.int32)
 
 
@@ -31,7 +33,9 @@ class Noisy:
         return len(images)
 
     def __getitem__(self, index):
-        return images[index] ^ np.uint8(np.random.randint(8) + self.own.integers(8)), labels[index]
+        return images[index] ^ np.uint8(
+            np.random.randint(8) + self.own.integers(8) + noise.randint(0, 8)
+        ), labels[index]
 
 
 def data():

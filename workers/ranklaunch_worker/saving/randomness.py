@@ -1,4 +1,4 @@
-"""The random generators that a script uses without naming them: the libraries', and its data set's own."""
+"""The random generators that a script uses without naming them: the libraries', its global ones, its data's."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ def used_since(earlier: Mapping[str, Any], dataset: object) -> set[str]:
 
 def access_to(generator: Any) -> _Access | None:
     """How to get and to set its state. None if it is no generator of Python, NumPy or torch."""
+    if type(generator).__name__ not in ("Random", "RandomState", "Generator"):
+        return None
     kind = type(generator).__module__.partition(".")[0], type(generator).__name__
     if kind == ("random", "Random"):
         return generator.getstate, generator.setstate
@@ -54,10 +56,13 @@ def _generators(dataset: object) -> dict[str, _Access]:
         for name in ("cuda", "npu"):
             if (cards := getattr(torch, name, None)) and cards.is_initialized():
                 found[name] = _of_torch(cards.get_rng_state, cards.set_rng_state)
-    for number, part in enumerate(_parts_of(dataset)):
-        for name, value in getattr(part, "__dict__", {}).items():
+    holders: list[object] = [sys.modules["__main__"]]
+    for part in _parts_of(dataset):
+        holders += part, type(part), sys.modules.get(type(part).__module__)
+    for number, holder in enumerate(holders):
+        for name, value in list(getattr(holder, "__dict__", {}).items()):
             if access := access_to(value):
-                found[f"data {number} {name}"] = access
+                found[f"{number} {name}"] = access
     return found
 
 
