@@ -14,18 +14,26 @@ from benchmarks.rows import Row, alternate
 _SCRIPT = "train_model.py"
 _SECONDS, _BETWEEN_KILLS = 300, 60
 _CARD_SECONDS = 0.08  # waited in each step, so that three runs one after another have one pace
-_TURN_SECONDS, _TURNS_A_ROUND = 3, 6
+_TURN_SECONDS, _TURNS_A_ROUND = 2, 12
 _AUTO = {"checkpoints": {"every": "auto"}}
 
 
 def measure(folder: Path, rounds: int) -> list[Row]:
-    """The runs of five minutes have one sample each."""
+    return [*_goodput(folder), _cost(folder, rounds)]
+
+
+def _cost(folder: Path, rounds: int) -> Row:
     with _launched(folder, 0, _AUTO) as saving, _launched(folder, 0, {}) as plain:
         for trial in (saving, plain):
             trial.step_times(20)
         for process in (*saving.ranks(), *plain.ranks()):
             process.suspend()
-        steps = alternate(rounds * _TURNS_A_ROUND, partial(_turn, saving), partial(_turn, plain))
+        ours, unsaved = alternate(rounds * _TURNS_A_ROUND, partial(_turn, saving), partial(_turn, plain))
+    return Row("steady step with `every: auto`", "ms", ours, "without saving", unsaved, at_most=1.03)
+
+
+def _goodput(folder: Path) -> list[Row]:
+    """One sample of each."""
     with _launched(folder, _CARD_SECONDS, {}) as trial:
         undisturbed = [_useful_steps(trial, kills=False)]
     with _launched(folder, _CARD_SECONDS, _AUTO) as trial:
@@ -38,7 +46,6 @@ def measure(folder: Path, rounds: int) -> list[Row]:
             "useful steps, a rank killed every 60 s", "steps", ours, "undisturbed", undisturbed, at_least=0.88
         ),
         Row("the same", "steps", ours, looped, msrun),
-        Row("steady step with `every: auto`", "ms", steps[0], "without saving", steps[1], at_most=1.03),
     ]
 
 

@@ -67,7 +67,7 @@ def timed_saves(monkeypatch, every, step_seconds, cost=0.0, delay=0.1, leap=1, s
     ("every", "options", "interval"),
     [
         ("auto", {"step_seconds": 0.01}, 1),
-        ("auto", {"step_seconds": 0.01, "cost": 0.5}, 25),
+        ("auto", {"step_seconds": 0.01, "cost": 0.375}, 25),
         ("auto", {"step_seconds": 5}, 5),
         ("auto", {"step_seconds": 0.01, "delay": 3}, 4),
         ("60s", {"step_seconds": 0.3}, 60),

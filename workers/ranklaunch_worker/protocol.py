@@ -52,7 +52,7 @@ class Channel:
         self._calls = self.folder / "calls"
         self._stop = self.folder / "stop"
         self._save_orders = self.folder / "save-orders"
-        self._orders_read = 0
+        self._orders_read = self._open_calls = 0
 
     def create(self) -> None:
         self.staging.mkdir(parents=True)
@@ -87,6 +87,8 @@ class Channel:
             file.write(_SAVE_ORDER.pack(step, in_run_folder))
 
     def new_save_orders(self) -> dict[int, bool]:
+        if os.stat(self._save_orders).st_size == self._orders_read:
+            return {}
         with open(self._save_orders, "rb", buffering=0) as file:
             data = os.pread(file.fileno(), 100 * _SAVE_ORDER.size, self._orders_read)
         data = data[: len(data) - len(data) % _SAVE_ORDER.size]
@@ -98,16 +100,14 @@ class Channel:
     # was read, and the one after it is a call that every rank still has before it.
 
     def stops_at(self, call: int) -> bool:
-        with open(self._calls, "r+b", buffering=0) as file:
-            file.write(call.to_bytes(8, "little"))
-        while True:
-            try:
-                order = self._stop.read_text()
-            except FileNotFoundError:
-                return False
-            if order != _HOLD:
-                return call >= int(order)
+        # At every step, and each system call lets the data's threads take the interpreter. So they are few.
+        self._open_calls = self._open_calls or os.open(self._calls, os.O_WRONLY)
+        os.pwrite(self._open_calls, call.to_bytes(8, "little"), 0)
+        if not os.access(self._stop, os.F_OK):
+            return False
+        while (order := self._stop.read_text()) == _HOLD:
             time.sleep(POLL_SECONDS)
+        return call >= int(order)
 
     def hold(self) -> int:
         """Keep the rank from passing another call, and return how many it has made."""

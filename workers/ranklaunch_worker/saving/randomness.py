@@ -1,4 +1,4 @@
-"""The random generators that a script uses without naming them: the libraries', its global ones, its data's."""
+"""Random generators that a script need not name: the libraries', its global ones, its data's."""
 
 from __future__ import annotations
 

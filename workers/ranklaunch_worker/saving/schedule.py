@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ranklaunch_worker import protocol, session
 
 AUTO = "auto"
-_SHARE_OF_TIME = 0.02
+_SHARE_OF_TIME = 0.015  # the agreeing and the storing bring it to about 2%
 _SHORTEST_SECONDS = 1.0
 _RANKS_ORDERED_A_SECOND = 200
 _LONGEST_LEAD = 60.0
@@ -68,7 +68,7 @@ class Schedule:
         return Place(any(due), self.is_auto) if due else None
 
     def _propose(self, step: int, leap: int, now: float) -> None:
-        if len(self._durations) < 2 and self._durations[0] < self._interval():
+        if len(self._durations) < 2:
             return  # the first step compiles, and says nothing of the pace
         usual = max(sorted(self._durations)[(len(self._durations) - 1) // 2], 1e-6)
         wait = self._saved_at + self._interval() - now
