@@ -20,6 +20,7 @@ from ranklaunch.api.jobs import new_job
 from ranklaunch.api.runs import Run
 from ranklaunch.cluster.interface import Target
 from ranklaunch.control import drill
+from ranklaunch.control.losses import is_training_loss
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.checkpoints import WEIGHT_SUFFIXES
@@ -224,6 +225,6 @@ def _trace(run: RunFolder, attempt: int, rank: int) -> drill.Trace:
     )
     for point in (point for point in run.metrics() if point["attempt"] == attempt):
         name = point["name"]
-        if "loss" in name.lower() and not name.startswith("val/") and name != "loss_scale":
+        if is_training_loss(name):
             trace.losses.setdefault(point["step"], {})[name, point["rank"]] = float(point["value"])
     return trace

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import logging
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from typing import Any
 import psutil
 
 from ranklaunch.cluster.interface import Target
+from ranklaunch.control.goodput import seconds_spent
 from ranklaunch.driver import tables
 from ranklaunch.driver.detached import start_detached
 from ranklaunch.driver.loop import drive
@@ -121,6 +123,11 @@ def spec_to_resume(run: RunFolder, overrides: Sequence[str], start_over: bool = 
         parts.refuse_links_that_lead_out(run.path)
     text = stored_spec.text_to_resume(run)
     stored = load_spec(run.spec_file, overrides, text)
+    if (spent := seconds_spent(status["goodput"])) >= (stored.timeouts.total or math.inf):
+        raise InputError(
+            f"{status['id']} has run for {spent:,.0f} s, and so has used up timeouts.total. Give it a longer "
+            "one with --set timeouts.total=…"
+        )
     policy = stored.checkpoints
     # The driver will look among those that the trainer has left.
     has_some_in_place = policy.in_place and glob.glob(policy.watch or "", root_dir=stored.workdir)

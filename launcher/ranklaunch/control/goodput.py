@@ -7,6 +7,10 @@ from collections.abc import Mapping
 _USES = ("useful", "startup", "repeated", "recovery", "shutdown")
 
 
+def seconds_spent(summary: Mapping[str, float]) -> float:
+    return sum(summary.get(f"{use}_seconds", 0.0) for use in _USES)
+
+
 class Goodput:
     """The time up to each new step goes to one use. A step is useful only the first time it is made."""
 

@@ -21,6 +21,7 @@ from ranklaunch.wire.events import Phase
 GRACE_SECONDS = 1.0  # for the other ranks to fail by themselves, and say why
 _LAST_WORDS_SECONDS = 0.1  # once all have failed, for the tracebacks that they are printing
 STACKS_SECONDS = 8.0
+TIME_LIMIT_CODE = 124  # as `timeout` has it
 _RANKS_CHECKED_A_SECOND = 4000  # against the time limits; so a large gang is checked less often
 _ANSWERS_TO_SIGTERM = ("signal", "exit", "exception")
 Actions = Iterator[ev.Action]
@@ -87,7 +88,9 @@ class _Progress:
 
 
 class Machine:
-    def __init__(self, spec: JobSpec, attempts_before: int = 0, furthest_step: int = -1) -> None:
+    def __init__(
+        self, spec: JobSpec, attempts_before: int = 0, furthest_step: int = -1, seconds_before: float = 0
+    ) -> None:
         self.state = State.WAITING
         self.committed_step: int | None = None
         self._spec = spec
@@ -96,6 +99,8 @@ class Machine:
         self._furthest_step = furthest_step
         self.deadline = -math.inf  # the first tick starts the first attempt
         self._stop_code: int | None = None
+        self._seconds_left = (spec.timeouts.total or math.inf) - seconds_before
+        self._began: float | None = None
 
     @property
     def attempt(self) -> int:
@@ -116,7 +121,11 @@ class Machine:
 
     def _tick(self, now: float) -> Actions:
         attempt = self._attempt
-        if self.state is State.RUNNING and attempt.hangs:
+        self._began = now if self._began is None else self._began
+        if self._stop_code is None and now - self._began >= self._seconds_left:
+            yield ev.Tell("the run has reached timeouts.total")
+            yield from self._stop(ev.StopRequested(TIME_LIMIT_CODE), now)
+        elif self.state is State.RUNNING and attempt.hangs:
             if now < attempt.next_check:
                 return
             attempt.next_check = now + attempt.world_size / _RANKS_CHECKED_A_SECOND
@@ -389,6 +398,10 @@ class Machine:
 
     def _finish(self, finish: ev.Finish) -> Actions:
         self._enter(State.FINISHED)
+        if finish.state == "stopped" and finish.exit_code == TIME_LIMIT_CODE:
+            advice = "To go on, use `launch resume` with a longer one: --set timeouts.total=…"
+            failure = Failure("time_limit", "the run has reached timeouts.total", math.inf, advice=advice)
+            finish = replace(finish, cause=Cause(failure))
         yield finish
 
     def _enter(self, state: State, until: float = math.inf) -> None:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from ranklaunch.control.goodput import Goodput
+from ranklaunch.control.losses import NanWatch, ReplayAudit, training_losses
 from ranklaunch.control.pace import Pace, Trend
 from ranklaunch.control.retention import Scores
 from ranklaunch.control.stragglers import Straggler, StragglerWatch
@@ -13,9 +14,10 @@ from ranklaunch.curves import Curve
 
 
 class Progress:
-    def __init__(self, goodput: Goodput, scores: Scores, loss: Trend) -> None:
-        """These three go on from an earlier driver's."""
-        self.goodput, self.scores, self.loss = goodput, scores, loss
+    def __init__(self, goodput: Goodput, scores: Scores, loss: Trend, nans: NanWatch) -> None:
+        """These four go on from an earlier driver's."""
+        self.goodput, self.scores, self.loss, self.nans = goodput, scores, loss, nans
+        self._replays = ReplayAudit()
         self.pace, self.stragglers = Pace(), StragglerWatch()
         self._latest: defaultdict[str, Curve] = defaultdict(lambda: Curve(length=1))
 
@@ -25,6 +27,7 @@ class Progress:
         self.stragglers.begin_attempt(world_size)
         self.loss.go_back_to(from_step)
         self.scores.restarting(from_step)
+        self._replays.begin_attempt(world_size, from_step)
 
     def observe(self, rank: int, when: float, step: int, values: Mapping[str, float]) -> list[Straggler]:
         """Returns the ranks that are found slow for the first time, the worst first."""
@@ -36,6 +39,13 @@ class Progress:
         for name, value in values.items():
             self._latest[name].add(step, rank, value)
         return self.stragglers.observe(rank, step, when, values)
+
+    def judge_losses(self, rank: int, step: int, values: Mapping[str, float]) -> str | None:
+        """A warning, if there is reason for one."""
+        if not (losses := training_losses(values)):
+            return None
+        self.nans.observe(rank, step, losses)
+        return self._replays.observe(rank, step, losses)
 
     def latest_means(self) -> dict[str, float]:
         return {name: curve.last_mean for name, curve in self._latest.items()}

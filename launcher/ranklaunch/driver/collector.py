@@ -51,6 +51,7 @@ class Collector:
         self._store = recorder.writer.run.checkpoints
         self._all_ranks_save = spec.checkpoints.ranks == "all"
         self.last_size = 0
+        self._has_told_of_nan = False
         self._shards: defaultdict[int, dict[int, Shard]] = defaultdict(dict)  # by step and rank
         self._last_step: int | None = None
         self._superseded: list[Shard] = []
@@ -111,10 +112,24 @@ class Collector:
             self._recorder.event("checkpoint", step=order.step, bytes=size)
             self._recorder.scores.committed(order.step)
             self._recorder.rescore()
-            doomed = to_prune(self._spec.checkpoints, self._store.steps(), self._recorder.scores.by_step)
+            doomed = self._to_prune()
             await self._spare(list(map(str, doomed)))
             for step in doomed:
                 await asyncio.to_thread(self._store.prune, step)
+
+    def _to_prune(self) -> list[int]:
+        steps, nans = self._store.steps(), self._recorder.nans
+        doomed, good = (
+            to_prune(self._spec.checkpoints, steps, self._recorder.scores.by_step),
+            nans.steps_to_keep(steps),
+        )
+        if nans.since and good.intersection(doomed) and not self._has_told_of_nan:
+            self._has_told_of_nan = True
+            self._recorder.warn(
+                f"the loss of rank {nans.since['rank']} has not been finite since step {nans.since['step']}. "
+                f"The checkpoint of step {max(good)} is from before that, and will not be pruned."
+            )
+        return [step for step in doomed if step not in good]
 
     async def _spare(self, leaving: list[str], coming: Sequence[StoredFile] = ()) -> None:
         is_needed = self._spec.checkpoints.watch and any((self._store.root / n).exists() for n in leaving)

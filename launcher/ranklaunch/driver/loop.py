@@ -15,10 +15,12 @@ from ranklaunch.cluster.interface import Cluster, Target
 from ranklaunch.cluster.ray_cluster import RayCluster
 from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Cause, Failure
+from ranklaunch.control.goodput import seconds_spent
 from ranklaunch.control.machine import Machine, State
 from ranklaunch.driver import diagnostics
 from ranklaunch.driver.attempt import Attempt
 from ranklaunch.driver.mirroring import Mirroring
+from ranklaunch.driver.notifying import Notifier
 from ranklaunch.driver.polling import LEASE, Listener, bridge_stalls
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.worker_group import WorkerGroup
@@ -43,7 +45,9 @@ class Driver:
             spec, writer, lambda failure: self._post(ev.Failed(self._machine.attempt, failure))
         )
         status = self._recorder.status
-        self._machine = Machine(spec, status["attempts"], status["furthest_step"])
+        self._machine = Machine(
+            spec, status["attempts"], status["furthest_step"], seconds_spent(status["goodput"])
+        )
         listener = Listener(
             spawn=self._spawn,
             tell=self._recorder.tell,
@@ -64,6 +68,7 @@ class Driver:
         self._leave_at = math.inf  # even if the mirror is not complete
         env = cluster.users_environment | spec.env
         self._mirroring = Mirroring(spec.storage, env, self._recorder) if spec.storage else None
+        self._notifier = Notifier(spec, env, self._recorder)
 
     async def run(self) -> dict[str, Any]:
         loop = asyncio.get_running_loop()
@@ -96,8 +101,11 @@ class Driver:
         is_mirrored = await self._complete_mirror(patience)
         # So late that a run that shows as ended has left nothing behind.
         status = self._recorder.finish(finish)
+        self._notifier.tell(finish.state, status["cause"])
         if is_mirrored:
             await self._complete_mirror(patience)
+        while self._notifier.is_busy and time.monotonic() < self._leave_at:
+            await asyncio.sleep(_TICK_SECONDS)
         return dict(status)
 
     async def _store_the_last_save(self, patience: float) -> None:
@@ -204,7 +212,7 @@ class Driver:
             case ev.Tell(text, warning):
                 (self._recorder.warn if warning else self._recorder.tell)(text)
             case ev.Restart():
-                self._recorder.restarting(action)
+                self._notifier.tell("restart", self._recorder.restarting(action))
             case ev.Finish() if not self._outcome.done():
                 self._outcome.set_result(action)
 

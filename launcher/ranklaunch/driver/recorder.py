@@ -16,6 +16,7 @@ from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Cause, Failure
 from ranklaunch.control.goodput import Goodput
 from ranklaunch.control.known_errors import DISK_ADVICE
+from ranklaunch.control.losses import NanWatch
 from ranklaunch.control.pace import Trend
 from ranklaunch.control.phases import GangPhase
 from ranklaunch.control.progress import Progress
@@ -55,7 +56,8 @@ class Recorder:
         self.secrets.add_from(workdir.private_variables(Path(spec.workdir)))
         self.scores = Scores(spec.checkpoints.best, {int(step): v for step, v in stored["scores"].items()})
         goodput = Goodput(stored["goodput"], stored["furthest_step"], time.time())
-        self._progress = Progress(goodput, self.scores, Trend(stored.get("loss_trend", ())))
+        self.nans = NanWatch(stored.get("non_finite"))
+        self._progress = Progress(goodput, self.scores, Trend(stored.get("loss_trend", ())), self.nans)
         self._spec, self._on_failure = spec, on_failure
         self._written = self._patience = 0.0  # the status's last write, and how long after it the next is due
         self._at_work: set[int] = set()
@@ -137,6 +139,8 @@ class Recorder:
         for when, step, values in points:
             if named := self._progress.observe(rank, when, step, values):
                 self._warn_of(named)
+            if warning := self._progress.judge_losses(rank, step, values):
+                self.warn(warning)
             self._phase.stepped(rank, step)
         row = self.status["ranks"][rank]
         row["step"] = points[-1][1]
@@ -175,11 +179,13 @@ class Recorder:
         scores = self.scores.by_step
         self.update(scores=dict(scores), best_step=best_step(self._spec.checkpoints.best, scores))
 
-    def restarting(self, restart: ev.Restart) -> None:
+    def restarting(self, restart: ev.Restart) -> dict[str, Any]:
+        """Returns the cause as it is stored."""
         self._progress.goodput.restarting()
         self._cannot_write = False  # if it still cannot, the next attempt fails with that as its cause
         cause = self._describe(restart.cause)
         self.event("restart", attempt=self.status["attempts"], cause=cause, delay=restart.delay)
+        return cause
 
     def flush(self, now: float | None = None) -> None:
         """Write the status if that is due."""
@@ -241,6 +247,7 @@ class Recorder:
             goodput=progress.goodput.summary(),
             furthest_step=progress.goodput.furthest_step,
             pace=progress.pace.of_gang(self.status["total_steps"], len(rows)),
+            non_finite=self.nans.since,
             loss_trend=progress.loss.points(),
             stragglers=[dataclasses.asdict(found) | {"text": found.text} for found in stragglers],
         )

@@ -97,6 +97,7 @@ class Timeouts(Section):
     placement: Limit = _field(600.0, "Limit for getting the nodes, and for a table that is `initializing`")
     start: LimitOrAuto = _field("auto", "Limit for `setup`, and for reaching the first step")
     step: LimitOrAuto = _field("auto", "Limit between two steps")
+    total: Limit | None = _field(None, "Limit for the whole run, resumes included; it then stops cleanly")
     stop: Limit = _field(30.0, "Time for a clean stop before the ranks are killed")
     storage: Limit = _field(300.0, "How long an ending waits for a `storage` or a node's disk that is down")
 
@@ -209,6 +210,9 @@ class JobSpec(Section):
     timeouts: Timeouts = _field(Timeouts(), "Time limits: seconds, or durations such as `10m`")
     checkpoints: Checkpoints = _field(Checkpoints(), "Which checkpoints are kept")
     metrics: Metrics = _field(Metrics(), "Reading metrics from the output")
+    notify: Command | None = _field(
+        None, "A command to run at each restart and at the end, with the status as JSON on its input"
+    )
     check_replicas: Switch = _field(True, "Compare a script's weights across ranks at the end")
     warm_start: Switch = _field(True, "Start ranks from a process that has imported the framework ahead")
     slurm: Slurm = _field(Slurm(), "For `launch submit --to slurm`")

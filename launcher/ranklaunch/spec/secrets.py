@@ -17,7 +17,7 @@ from ranklaunch.spec.secret_names import looks_secret as looks_secret
 MIN_SEARCHED_LENGTH = 6
 _LIKELY_IN_ANY_LOG = re.compile(r"[A-Za-z]{0,11}|\d{0,11}")
 # Elsewhere a marker would fail the checks when the run is resumed: a password may well be "mindspore".
-_FREE_TEXT_FIELDS = ("run", "setup", "params")
+_FREE_TEXT_FIELDS = ("run", "setup", "params", "notify")
 _SHORT_ENTRY = re.compile(
     r"""(?P<start>\b(?P<key>\w{1,100})["']?: +["']?)(?P<value>[^\s"',}]{1,5})(?![^\s"',}])"""
 )
@@ -88,7 +88,10 @@ def _forms(value: str) -> Iterator[str]:
 def secrets_of(spec: JobSpec) -> dict[str, str]:
     """By the names of their markers, which are also the variables that bring them back."""
     found = {name: value for name, value in spec.env.items() if looks_secret(name, value)}
-    scripts = (spec.setup or "", " ".join(spec.run) if isinstance(spec.run, list) else spec.run or "")
+    scripts = (
+        " ".join(each) if isinstance(each, list) else each or ""
+        for each in (spec.setup, spec.run, spec.notify)
+    )
     spelt_out = (
         e for text in scripts for e in secret_names.in_script(text) if len(e[1]) >= MIN_SEARCHED_LENGTH
     )

@@ -52,6 +52,7 @@ class Status(TypedDict, total=False):
     loss_trend: list[tuple[int, float]]
     stragglers: list[dict[str, Any]]
     scores: Mapping[int, float]
+    non_finite: Mapping[str, object] | None
     best_step: int | None
     mirror: str | None
     preempted: bool

@@ -1,0 +1,113 @@
+"""What the ranks' losses say about a run's health: that they are not finite, or do not repeat."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+_REMEMBERED_LOSSES = 100_000  # over all ranks
+_FEWEST_FOR_A_RANK = 20
+_STEPS_THAT_PROVE = 3  # that a job repeats exactly
+_NOISE = 1e-3  # of a loss, from operators that are not deterministic
+
+
+class NonFinite(TypedDict):
+    step: int  # the first
+    rank: int
+    name: str
+    last_finite_step: int
+
+
+@functools.lru_cache(maxsize=4096)
+def is_training_loss(name: str) -> bool:
+    return "loss" in name.lower() and not name.startswith("val/") and name != "loss_scale"
+
+
+def training_losses(values: Mapping[str, float]) -> dict[str, float]:
+    return {name: values[name] for name in values if is_training_loss(name)}
+
+
+class NanWatch:
+    """After an overflow under loss scaling the loss is finite again, and the matter is closed."""
+
+    def __init__(self, since: NonFinite | None) -> None:
+        self.since = since
+        self._last_finite: dict[tuple[int, str], int] = {}  # by rank and name
+
+    def observe(self, rank: int, step: int, losses: Mapping[str, float]) -> None:
+        for name, loss in losses.items():
+            since = self.since
+            if math.isfinite(loss):
+                self._last_finite[rank, name] = step
+                if since and (rank, name) == (since["rank"], since["name"]) and step >= since["step"]:
+                    self.since = None
+            elif since is None or step < since["step"]:
+                last_finite = min(self._last_finite.get((rank, name), step), step - 1)
+                self.since = NonFinite(step=step, rank=rank, name=name, last_finite_step=last_finite)
+
+    def steps_to_keep(self, stored: Sequence[int]) -> set[int]:
+        """The newest from before, and the newest whose weights have since given a finite loss."""
+        ends = (self.since["step"], self.since["last_finite_step"]) if self.since else ()
+        return {max(earlier) for end in ends if (earlier := [step for step in stored if step < end])}
+
+
+class ReplayAudit:
+    """Compares the steps that a restart repeats with their first time."""
+
+    def __init__(self) -> None:
+        self._first: defaultdict[int, dict[int, Mapping[str, float]]] = defaultdict(dict)  # by rank and step
+        self._repeated: dict[
+            int, dict[int, Mapping[str, float]]
+        ] = {}  # the last attempt's, after the checkpoint
+        self._ranks = self._from_step = 0
+        self._equal_steps: set[int] = set()
+        self._has_differed = self._repeats_exactly = self._has_warned = False
+
+    def begin_attempt(self, world_size: int, from_step: int) -> None:
+        self._repeats_exactly |= len(self._equal_steps) >= _STEPS_THAT_PROVE and not self._has_differed
+        is_comparable = world_size == self._ranks and from_step > 0
+        self._repeated = {
+            rank: {step: losses for step, losses in own.items() if step > from_step}
+            for rank, own in (self._first.items() if is_comparable else ())
+        }
+        self._first.clear()
+        self._ranks, self._from_step, self._equal_steps, self._has_differed = (
+            world_size,
+            from_step,
+            set(),
+            False,
+        )
+
+    def observe(self, rank: int, step: int, losses: Mapping[str, float]) -> str | None:
+        """A warning, once in a run."""
+        own = self._first[rank]
+        own[step] = {**own.get(step, {}), **losses}
+        if len(own) > max(_FEWEST_FOR_A_RANK, _REMEMBERED_LOSSES // max(1, self._ranks)):
+            del own[next(iter(own))]
+        earlier = self._repeated.get(rank, {}).get(step, {})
+        for name in earlier.keys() & losses.keys():
+            if repr(earlier[name]) == repr(losses[name]):
+                self._equal_steps.add(step)
+                continue
+            self._has_differed = True
+            if not self._has_warned and (meaning := self._meaning(step, earlier[name], losses[name])):
+                self._has_warned = True
+                values = f"{name} {losses[name]}, not {earlier[name]}"
+                return f"rank {rank} has repeated step {step} with {values}. {meaning}"
+        return None
+
+    def _meaning(self, step: int, earlier: float, now: float) -> str | None:
+        if self._repeats_exactly:
+            return (
+                "This job had repeated its steps exactly, so that suggests silent corruption in one of the "
+                "two attempts. Check the cards and the memory."
+            )
+        if step == self._from_step + 1 and not math.isclose(earlier, now, rel_tol=_NOISE):
+            return (
+                "It is the first after the checkpoint, so that suggests an incomplete resume, or randomness "
+                "without a seed. `launch drill` can tell which."
+            )
+        return None
