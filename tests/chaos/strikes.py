@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+from struck_jobs import INTERVAL
 
 from harness import PATIENCE, each, is_alive, named, wait_until
 
@@ -84,6 +85,7 @@ class LiveAttempt:
             "mid-transfer": self._transferring,
         }[fault.moment]
         if fault.action in DAMAGES:
+            evidence = self._between_saves
             wait_until(lambda: len(self._committed()) >= 2, "there are two checkpoints")
         if fault.moment == "mid-step":
             wait_until(self._in_a_step, "it trains")
@@ -177,6 +179,11 @@ class LiveAttempt:
     def _in_a_step(self):
         messages = self._messages()
         return messages and _tells_a_step(messages[-1]) and f"after step {messages[-1]['step']}"
+
+    def _between_saves(self):
+        """Nor may the peer come to one, whose other part would then never arrive."""
+        proof = not self._saving() and self._in_a_step()
+        return proof and 0 < int(proof.split()[-1]) % INTERVAL < INTERVAL - 1 and proof
 
     def _saving(self):
         names = [name for name in os.listdir(self._channel / "staging") if name.endswith(".partial")]

@@ -82,20 +82,22 @@ class Collector:
         self._shards[step][rank] = shard
 
     def commit(self, order: ev.Commit) -> Coroutine[Any, Any, None]:
-        """Takes the shards as they are now. The last step's stay, in case one is saved again."""
-        if self._last_step not in (None, order.step):
-            self._superseded += self._shards.pop(self._last_step or 0, {}).values()
-        if not self._all_ranks_save:  # what is left of a timed save that a rank has missed
-            for step in [step for step in self._shards if step < order.step]:
-                self._superseded += self._shards.pop(step).values()
+        """Takes the shards as they are now. With `ranks: all` they stay, in case one is saved again."""
+        shards = dict(self._shards[order.step])
+        if self._all_ranks_save:
+            done = [step for step in self._shards if step == self._last_step != order.step]
+        else:  # with what is left of a timed save that a rank has missed
+            done = [step for step in self._shards if step <= order.step]
+        for step in done:
+            self._superseded += self._shards.pop(step).values()
         self._last_step = order.step
         superseded, self._superseded = self._superseded, []
         # When all ranks save a step again, each shard orders a commit of all shards. One that waits will do.
         if self._all_ranks_save and self._waiting and self._waiting.order == order:
-            self._waiting.shards.update(self._shards[order.step])
+            self._waiting.shards.update(shards)
             self._waiting.superseded.extend(superseded)
             return asyncio.sleep(0)
-        self._waiting = _Commit(order, dict(self._shards[order.step]), superseded)
+        self._waiting = _Commit(order, shards, superseded)
         return self._commit(self._waiting)
 
     async def _commit(self, commit: _Commit) -> None:
