@@ -262,7 +262,7 @@ def verdict(folder, files, arguments=("train.py",)):
     ],
 )
 def test_only_a_program_that_imports_mindspore_first_starts_warm(tmp_path, files, expected):
-    assert verdict(tmp_path, files).removesuffix(" before importing MindSpore") == expected
+    assert verdict(tmp_path, files).removesuffix(" before importing mindspore") == expected
 
 
 def test_a_users_recipe_is_examined_too(tmp_path):

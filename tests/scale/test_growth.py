@@ -7,7 +7,7 @@ import resource
 import sys
 import tracemalloc
 
-from ranklaunch.control import pace, retention
+from ranklaunch.control import losses, pace, retention
 from ranklaunch.control.retention import Scores
 from ranklaunch.control.stragglers import StragglerWatch
 from ranklaunch.spec.model import Best
@@ -88,6 +88,7 @@ def test_4096_ranks_hang_restart_and_succeed_with_256_descriptors(tmp_path):
 def test_memory_does_not_grow_with_the_steps(tmp_path, monkeypatch):
     monkeypatch.setattr(retention, "_REMEMBERED_STEPS", 4)
     monkeypatch.setattr(retention, "_VALUES_BY_RANK", 16)
+    monkeypatch.setattr(losses, "_REMEMBERED_LOSSES", 16)
     monkeypatch.setattr(pace, "TREND_POINTS", 4)
     monkeypatch.setattr(pace, "_MARKS", 4)
     monkeypatch.setattr(tensorboard, "RANKS_SHOWN", 1)  # their checksums are slow to trace
