@@ -15,6 +15,7 @@ GROUPS = (
     "start",
     "steps",
     "faults",
+    "spares",
     "goodput",
     "checkpoint",
     "transfer",

@@ -39,9 +39,10 @@ class InProcessCluster(Cluster):
         return True
 
     async def start_actors(self, offers: Sequence[Offer]) -> list[NodeActors]:
-        return [
-            self._start(offer, bundle.ranks) for bundle, offer in zip(self._bundles, offers, strict=False)
-        ]
+        candidates = {id(bundle.candidates): bundle.candidates for bundle in self._bundles}
+        allowed = {node for shared in candidates.values() for node in shared}
+        places = zip(self._bundles, (offer for offer in offers if offer.id in allowed), strict=False)
+        return [self._start(offer, bundle.ranks) for bundle, offer in places]
 
     async def release(self) -> None:
         pass

@@ -27,6 +27,7 @@ from ranklaunch.wire import requests as rq
 from ranklaunch.wire.cards import bare_card
 from ranklaunch.wire.messages import R, Request
 from ranklaunch.wire.orders import ProcessOrder
+from ranklaunch_worker.protocol import ALL_REDUCE_TIMED
 from simulation.in_process import InProcessCluster
 
 CARDS = 8
@@ -125,6 +126,8 @@ class Node(Host):
         self._private_folders = defaultdict(PrivateFolder)
         self._environment = {f"VARIABLE_{index}": f"value {index} of {offer.host}" for index in range(60)}
         self.is_cut_off = self.is_dead = False
+        self.cards = list(range(CARDS))
+        self.all_reduce_seconds: float | None = 0.1  # None if it fails
         self.agent = Agent(self)
         self.ranks = [Rank(self, program) for _ in range(ranks)]
         for local_rank, rank in enumerate(self.ranks):
@@ -135,7 +138,7 @@ class Node(Host):
             case rq.Describe():
                 return request.reply(replace(self._facts(), host=self.offer.host))
             case rq.SurveyCards():
-                return request.reply([bare_card(card, card) | {"chip": "910B"} for card in range(CARDS)])
+                return request.reply([bare_card(card, card) | {"chip": "910B"} for card in self.cards])
             case rq.FindCardAddresses(physical_ids=cards):
                 return request.reply({card: f"10.{card + 1}.{self.offer.address[5:]}" for card in cards})
             case rq.ClaimCards():
@@ -145,6 +148,12 @@ class Node(Host):
             case rq.EnsureStandby():
                 return request.reply((None, ""))
         return super().serve(request)
+
+    async def run(self, request: rq.RunCommand) -> str:
+        await asyncio.sleep(1)
+        return (
+            "no link" if self.all_reduce_seconds is None else f"{ALL_REDUCE_TIMED}{self.all_reduce_seconds}"
+        )
 
     def meters(self, device: str, env: Mapping[str, str]) -> tuple[Meter, Meter]:
         return (
@@ -177,9 +186,9 @@ class Job(InProcessCluster):
         self.run, self._folder, self._program = self.writer.run, folder, program
         self.live: dict[str, Node] = {}  # by host
 
-    async def drive(self) -> dict[str, Any]:
+    async def drive(self, takes_over: bool = False) -> dict[str, Any]:
         """To its end. Returns the last status."""
-        await Driver(self.spec, self.writer, self).run()
+        await Driver(self.spec, self.writer, self, takes_over).run()
         self.writer.close()
         return self.run.status()
 

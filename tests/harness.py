@@ -166,10 +166,12 @@ class Project:
 class RayNode:
     """A node of somebody's standing cluster. It asks no metadata service who it is."""
 
-    def __init__(self, *options, address="127.0.0.1", head=None, env=None, prefix=(), python=sys.executable):
+    def __init__(
+        self, *options, address="127.0.0.1", head=None, env=None, prefix=(), python=sys.executable, token=None
+    ):
         self._folder = Path(tempfile.mkdtemp(prefix="r", dir="/tmp"))
         (self._folder / "ray_bootstrap_config.yaml").write_text("{}")
-        self.client_env = head.client_env if head else {"RAY_AUTH_TOKEN": secrets.token_hex(16)}
+        self.client_env = head.client_env if head else {"RAY_AUTH_TOKEN": token or secrets.token_hex(16)}
         self.client_env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = str(int(address != "127.0.0.1"))
         self.address = head.address if head else f"{address}:{free_port()}"
         role = [f"--address={self.address}"]

@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -158,10 +159,18 @@ class Campaign:
 
 
 def main():
+    import unattended  # which needs the test hosts on the search path
+
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
     parser.add_argument("--faults", type=int, default=72, help="how many in all")
     parser.add_argument("--per-job", type=int, default=12, help="how many strike one job, one after another")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--unattended",
+        type=int,
+        default=2 if shutil.which("slurmctld", path="/usr/sbin") and "CHAOS_IS_ROOT" in os.environ else 0,
+        help="how many jobs go to Slurm afterwards; they need root and scripts/setup-cluster-tests",
+    )
     args = parser.parse_args()
     project = Project(Path(tempfile.mkdtemp(prefix="chaos-")))
     print(f"seed {args.seed}; the run folders stay in {project.folder}", file=sys.stderr)
@@ -180,10 +189,16 @@ def main():
                 flush=True,
             )
             shutil.move(disk / f"job-{number}", project.folder)
+        for number in range(args.unattended):
+            print(f"submitted job {number + 1}: {KINDS[1 + number % 2]}", flush=True)
+            for line in unattended.survive(project, args.seed + number, is_loop=bool(number % 2)):
+                print(line, flush=True)
+            print("the job ended by itself, bit-identical to the run under msrun", flush=True)
     finally:
         project.close()
         shutil.copytree(disk, project.folder, ignore=shutil.ignore_patterns(BALLAST), dirs_exist_ok=True)
-    print(f"{args.faults} of {args.faults} faults survived")
+    count = args.faults + args.unattended * len(unattended.FAULTS)
+    print(f"{count} of {count} faults survived")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,6 @@ from ranklaunch.wire import requests as rq
 from simulation.clock import run_in_no_time
 from simulation.made_up import Job
 
-TWO_NODES = {"nodes": 2, "ranks_per_node": 2}
 STEPS = 12
 
 
@@ -33,16 +32,6 @@ def training(at_step_7=None, steps=STEPS):
                 return
 
     return program
-
-
-@pytest.fixture
-def drive(tmp_path):
-    def drive(program, spare=0, **spec):
-        drive.job = Job(tmp_path, {"resources": TWO_NODES} | spec, program, spare)
-        drive.run = drive.job.run
-        return run_in_no_time(drive.job.drive())
-
-    return drive
 
 
 def of_kind(run, kind):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from harness import RayNode, clean_environment, kill_all, wait_until
+from harness import RayNode, clean_environment, kill_all, named, wait_until
 
 SUBNET = "10.77.0"
 RECIPE = {
@@ -128,13 +128,17 @@ class Host:
     def set_link(self, state):
         _ip("-n", self._network, "link", "set", f"to-{self.name}", state)
 
-    def kill_everything(self):
+    def throttle(self, rate):
+        self.run(f"tc qdisc add dev eth0 root tbf rate {rate} burst 256kb latency 400ms")
+
+    def kill_everything(self, but=None):
         """All at one instant, as a power cut would."""
-        processes = self.processes()
+        spared = named(but, self.processes())
+        processes = [process for process in self.processes() if process not in spared]
         for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.suspend()
-        kill_all([*processes, *self.processes()])
+        kill_all([process for process in (*processes, *self.processes()) if process not in spared])
 
     def close(self):
         self.kill_everything()

@@ -1,60 +1,21 @@
 """Real Slurm on two hosts. The first is also the login node."""
 
 import json
-import subprocess
 
+import psutil
 import pytest
 from network import RECIPE, TWO_BY_TWO, Network
+from slurm_hosts import Slurm
 
-from harness import clean_environment, each, wait_until, weights_of
+from harness import each, wait_until, weights_of
 
 pytestmark = pytest.mark.cluster
-CONFIGURATION = """
-ClusterName=test
-SlurmctldHost=a({a.address})
-SlurmUser=root
-AuthType=auth/none
-CredType=cred/none
-AuthInfo=cred_expire=5
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-MpiDefault=none
-SelectType=select/linear
-SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=1
-SlurmdParameters=config_overrides
-ReturnToService=2
-MailProg=/bin/true
-StateSaveLocation={a.scratch}/state
-SlurmdSpoolDir={a.scratch}/spool
-SlurmctldLogFile={logs}/controller.log
-SlurmdLogFile={logs}/%n.log
-NodeName=a NodeAddr={a.address} CPUs=2
-NodeName=b NodeAddr={b.address} CPUs=2
-PartitionName=main Nodes=a,b Default=YES
-PartitionName=closed Nodes=a,b State=DOWN
-"""
 STALE = {
     "SLURM_JOB_ID": "999",
     "SLURM_NTASKS": "64",
     "SLURM_MEM_PER_NODE": "9999999",
     "SBATCH_PARTITION": "gone",
 }
-
-
-class Slurm:
-    def __init__(self, network, folder):
-        self.a, self.b = network.add_host("a"), network.add_host("b")
-        (folder / "slurm.conf").write_text(CONFIGURATION.format(a=self.a, b=self.b, logs=folder))
-        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1")  # unused, and needs no systemd to load
-        self.env = {"SLURM_CONF": str(folder / "slurm.conf")}
-        for host, daemon in ((self.a, "slurmctld"), (self.a, "slurmd"), (self.b, "slurmd")):
-            subprocess.run(
-                [*host.prefix, f"/usr/sbin/{daemon}"], env=clean_environment() | self.env, check=True
-            )
-        wait_until(lambda: self.tool("sinfo -h -p main -o '%D %t' || true") == "2 idle\n", "Slurm is up")
-
-    def tool(self, command):
-        return self.a.run(f"export SLURM_CONF={self.env['SLURM_CONF']}; {command}")
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +34,7 @@ def login(project, slurm):
 def test_a_two_host_job_saves_on_the_warning_is_requeued_and_ends_with_the_weights_of_a_local_run(
     login, slurm, on_one_host
 ):
-    spec = login.spec(**RECIPE, **TWO_BY_TWO, slurm={"partition": "main", "time": "30m"})
+    spec = login.spec(**RECIPE, **TWO_BY_TWO, slurm={"partition": "main", "time": "30m"}, retry={"max": 1})
     waiting = login.start("submit", spec, "--to", "slurm", "--wait", env=STALE)
     [run] = wait_until(lambda: list(login.folder.glob("runs/*")), "it is submitted")
     login.await_steps(25, run=run)
@@ -85,6 +46,25 @@ def test_a_two_host_job_saves_on_the_warning_is_requeued_and_ends_with_the_weigh
     last_step = max(point["step"] for point in login.metrics("loss") if point["attempt"] == 1)
     assert f"attempt 2: starting rank 0-3 from the checkpoint of step {last_step}\n" in console
     assert weights_of(status) == on_one_host
+    wait_until(lambda: list(each("name", slurm.b.processes()).values()) == ["slurmd"], "nothing is left")
+
+
+def test_a_job_whose_driver_is_killed_ends_by_itself_with_the_weights_of_a_local_run(
+    login, slurm, on_one_host
+):
+    spec = login.spec(**RECIPE, **TWO_BY_TWO, retry={"max": 1}, notify='echo "$LAUNCH_EVENT" >>told')
+    waiting = login.start("submit", spec, "--to", "slurm", "--wait")
+    [run] = wait_until(lambda: list(login.folder.glob("runs/*")), "it is submitted")
+    psutil.Process(login.await_steps(25, run=run)["driver"]["pid"]).kill()
+    assert "attempt 1 failed: the driver was killed" in login.finish(waiting)
+    status = login.status(f"slurm://{run}")
+    assert (status["attempts"], status["restarts"], weights_of(status)) == (
+        2,
+        {"driver_lost": 1},
+        on_one_host,
+    )
+    wait_until(lambda: slurm.tool("squeue -h") == "", "the job has left the queue")
+    assert (login.folder / "told").read_text() == "restart\nsucceeded\n"
     wait_until(lambda: list(each("name", slurm.b.processes()).values()) == ["slurmd"], "nothing is left")
 
 

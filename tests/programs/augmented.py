@@ -22,6 +22,9 @@ parser.add_argument("--epochs", type=int, default=3)
 parser.add_argument("--width", type=int, default=16)
 parser.add_argument("--pause", type=float, default=0, help="seconds in each step")
 parser.add_argument("--weights", default="weights")
+parser.add_argument(
+    "--poison", default="", help="once this file is there, rank 1 removes it and spoils a weight"
+)
 parser.add_argument("--loop", action="store_true", help="job.steps in place of Model.train")
 args = parser.parse_args()
 
@@ -53,9 +56,16 @@ optimizer = nn.Adam(net.trainable_params(), nn.ExponentialDecayLR(0.003, 0.9, EP
 loss_of = nn.SoftmaxCrossEntropyWithLogits(sparse=True, reduction="mean")
 
 
-class Pause(ms.train.Callback):
+def after_a_step():
+    time.sleep(args.pause)
+    if rank == 1 and os.path.exists(args.poison):
+        os.remove(args.poison)
+        ms.ops.assign(net[-1].bias, net[-1].bias * float("nan"))
+
+
+class AfterAStep(ms.train.Callback):
     def on_train_step_end(self, _):
-        time.sleep(args.pause)
+        after_a_step()
 
 
 if args.loop:
@@ -64,9 +74,9 @@ if args.loop:
     train_step = nn.TrainOneStepCell(nn.WithLossCell(net, loss_of), optimizer).set_train()
     for step, batch in job.steps(data, epochs=args.epochs, state=[net, optimizer]):
         print(f"step {step} | loss {train_step(*batch).asnumpy():.8f}")
-        time.sleep(args.pause)
+        after_a_step()
 else:
-    Model(net, loss_of, optimizer).train(args.epochs, data, callbacks=[LossMonitor(), Pause()])
+    Model(net, loss_of, optimizer).train(args.epochs, data, callbacks=[LossMonitor(), AfterAStep()])
 
 os.makedirs(args.weights, exist_ok=True)
 with open(f"{args.weights}/{rank}.bin", "wb") as file:

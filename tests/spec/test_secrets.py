@@ -72,7 +72,7 @@ def test_a_submitted_job_gets_them_all_and_its_mirror_none(spec_file, tmp_path, 
     zipfile.ZipFile(io.BytesIO(archive)).extractall(tmp_path / "head")
     for name, value in order.secrets.items():
         monkeypatch.setenv(name, value)
-    job = clusters.delivered_job(tmp_path / "head", Target())
+    job = clusters.delivered_job(tmp_path / "head", Target(), print)
     job.writer.close()
     assert (job.spec.run, job.spec.setup, job.spec.params) == (SPEC["run"], SPEC["setup"], SPEC["params"])
     assert leaks(job.writer.run.workdir_copy) == ["trk-9f8e7d", "dot-env-99"]

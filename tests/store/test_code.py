@@ -32,14 +32,14 @@ def other_node(tmp_path):
 
     async def run(later, removed=()):
         code = Code(JobSpec(run="x", workdir=str(here)))
-        await code.ship({Node(): str(there)}, print)
+        await code.ship({(node := Node()): str(there)}, print)
         for folder in (here, there):
             write(folder, {"node.yaml": folder.name})
         await code.accept_setup()
         write(here, later)
         for name in removed:
             (here / name).unlink()
-        await code.level()
+        await code.level([node])
         return {str(path.relative_to(there)): path.read_text() for path in there.rglob("*.*")}
 
     return lambda *args: asyncio.run(run(*args))

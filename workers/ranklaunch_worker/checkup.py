@@ -10,10 +10,15 @@ import os
 import platform
 import re
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ranklaunch_worker.protocol import ALL_REDUCE_TIMED
 from ranklaunch_worker.train.devices import DEVICES, device_for
+
+_VALUES, _REPEATS = 4 << 20, 6  # 16 MiB
 
 
 def describe(framework: str, device: str) -> dict[str, Any]:
@@ -34,11 +39,9 @@ def all_reduce_with_mindspore() -> None:
     device = device_for(os.environ)
     mindspore.set_device(device.target)
     communication.init(device.backend)
-    rank, size = communication.get_rank(), communication.get_group_size()
-    total = mindspore.ops.AllReduce()(mindspore.Tensor(numpy.full(1024, rank + 1, numpy.float32))).asnumpy()
-    expected = sum(range(int(os.environ["RANK_SIZE"]) + 1))
-    if not (total == expected).all():
-        raise RuntimeError(f"the sum over {size} rank(s) is {total[0]}, not {expected}")
+    own = mindspore.Tensor(numpy.full(_VALUES, communication.get_rank() + 1, numpy.float32))
+    reduce = mindspore.ops.AllReduce()
+    _check_and_time(lambda: reduce(own))
 
 
 def all_reduce_with_torch() -> None:
@@ -46,10 +49,25 @@ def all_reduce_with_torch() -> None:
 
     device, backend = _torch_device(os.environ["LAUNCH_DEVICE"], int(os.environ["LOCAL_RANK"]))
     torch.distributed.init_process_group(backend)
-    total = torch.full([1024], torch.distributed.get_rank() + 1.0, device=device)
-    torch.distributed.all_reduce(total)
-    if not (total == (expected := sum(range(int(os.environ["RANK_SIZE"]) + 1)))).all():
-        raise RuntimeError(f"the sum is {float(total[0])}, not {expected}")
+
+    def reduce() -> Any:
+        total = torch.full([_VALUES], torch.distributed.get_rank() + 1.0, device=device)
+        torch.distributed.all_reduce(total)
+        return total
+
+    _check_and_time(reduce)
+
+
+def _check_and_time(reduce: Callable[[], Any]) -> None:
+    """The quickest of several, since a busy machine slows some down, and a bad link all."""
+    size, seconds = int(os.environ["RANK_SIZE"]), []
+    for _ in range(_REPEATS):
+        began, total = time.perf_counter(), reduce()
+        first = float(total[0])  # which waits for the card
+        seconds.append(time.perf_counter() - began)
+    if not bool((total == (expected := sum(range(size + 1)))).all()):
+        raise RuntimeError(f"the sum over {size} rank(s) is {first}, not {expected}")
+    print(f"\n{ALL_REDUCE_TIMED}{min(seconds)}", flush=True)
 
 
 def _torch_device(device: str, index: int) -> tuple[str, str]:

@@ -18,6 +18,7 @@ from typing import Any
 VERSION = 1
 SCHEDULER = -1  # its place among the ranks
 TRAINER = "ranklaunch_worker.train"  # the module that runs a recipe
+ALL_REDUCE_TIMED = "seconds for an all-reduce: "  # as `checkup` prints it
 
 CHANNEL_VARIABLE = "LAUNCH_CHANNEL"
 KEEPS_CHECKPOINTS_VARIABLE = "LAUNCH_KEEPS_CHECKPOINTS"

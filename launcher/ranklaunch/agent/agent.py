@@ -56,6 +56,8 @@ class Agent:
                 return request.reply(await host.prepare(request))
             case rq.RunCommand():
                 return request.reply(await host.run(request))
+            case rq.EndCommands():
+                host.end_commands()
             case rq.Start():
                 await self._start(request)
             case rq.Hold():

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ranklaunch import files
@@ -14,16 +15,18 @@ from ranklaunch.api.targets import named_target
 from ranklaunch.cluster.interface import Target
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.spec import secrets
-from ranklaunch.spec.loading import load_spec, spec_as_yaml
+from ranklaunch.spec.loading import load_spec, moved_to, spec_as_yaml
 from ranklaunch.spec.model import JobSpec
-from ranklaunch.store import stored_spec, workdir
+from ranklaunch.store import mirror, parts, stored_spec, workdir
 from ranklaunch.store.durable import replace_file
+from ranklaunch.store.mirror import mirror_url
 from ranklaunch.store.objects import Location
 from ranklaunch.store.paths import make_private
 from ranklaunch.store.run import RunFolder
 from ranklaunch.store.runs import runs_root
 from ranklaunch.store.writer import RunWriter
 from ranklaunch.submit import package
+from ranklaunch.submit.copied import check_pulled
 from ranklaunch.submit.handles import SubmittedRun
 from ranklaunch.submit.kuberay import KubeRaySubmission
 from ranklaunch.submit.mirrored import MirroredRun
@@ -36,7 +39,7 @@ from ranklaunch.submit.slurm import SlurmRun, SlurmSubmission
 def submission(
     spec: JobSpec, to: str, overrides: Sequence[str] = (), checks_stores: bool = True
 ) -> Submission:
-    order, nodes = Order.of(spec, overrides), jobs.node_count(spec)
+    order, nodes = Order.of(spec, overrides), jobs.nodes_to_ask_for(spec)
     if to not in ("slurm", "k8s"):
         return RayJobsSubmission(order, to)  # its head checks the stores, with its own credentials
     made = SlurmSubmission(order, nodes) if to == "slurm" else KubeRaySubmission(order, nodes)
@@ -78,7 +81,7 @@ def resubmit(run: RunFolder, overrides: Sequence[str], start_over: bool = False)
     writer.resume(stored_spec.text_of(spec), stored_spec.overrides_of(spec, overrides), start_over)
     writer.leave_to_another_driver()
     try:
-        run.enqueue(run.script(spec, jobs.node_count(spec), run.record()["id"]), spec)
+        run.enqueue(run.script(spec, jobs.nodes_to_ask_for(spec), run.record()["id"]), spec)
     except LaunchError:
         for path, text in before.items():
             replace_file(path, text)
@@ -129,22 +132,48 @@ def delivered_spec(folder: Path) -> JobSpec:
     return secrets.with_secrets_from(os.environ, stored)
 
 
-def delivered_job(folder: Path, target: Target) -> jobs.Job:
+def delivered_job(folder: Path, target: Target, tell: Callable[[str], None]) -> jobs.Job | RunFolder:
+    """A job comes again after its head was lost. It then goes on; or, if it had ended, this is its folder."""
     order, spec = json.loads((folder / package.ORDER_FILE).read_bytes()), delivered_spec(folder)
+    run = RunFolder(runs_root() / order["id"])
+    if spec.storage and spec.node_losses and not run.is_run():
+        _pull_if_begun(mirror_url(spec.storage, order["id"]), os.environ | spec.env, run, tell)
+    if run.is_run():
+        if run.status()["state"] != "lost":
+            return run
+        _unpack_workdir(folder, order["workdir_url"], spec, run)
+        return dataclasses.replace(jobs.resumed_job(run, target), follows_a_lost_driver=True)
     text = spec_as_yaml(order["spec"])
     writer = RunWriter.create(spec.name, text, order["overrides"], None, order["id"])
-    run = writer.run
     writer.record_start({}, {})
-    if order["workdir_url"]:
-        location = Location(order["workdir_url"], os.environ | spec.env)
+    _unpack_workdir(folder, order["workdir_url"], spec, run)
+    writer.resume(moved_to(run.workdir_copy, text), [])
+    spec = secrets.with_secrets_from(os.environ, load_spec(run.spec_file))
+    writer.record_start(vars(target), workdir.code_of(spec))
+    return jobs.Job(spec, writer, target, [])
+
+
+def _unpack_workdir(folder: Path, url: str | None, spec: JobSpec, run: RunFolder) -> None:
+    if url:
+        location = Location(url, os.environ | spec.env)
         with location.explained("read"):
             location.fs.get_file(location.path, str(run.packed_workdir))
     elif (folder / package.WORKDIR_FILE).exists():
         shutil.copyfile(folder / package.WORKDIR_FILE, run.packed_workdir)
-    text = stored_spec.with_own_workdir(run, text)
+    stored_spec.unpack_own_workdir(run)
     if (folder / package.PRIVATE_FILES).exists():
         files.unpack(folder / package.PRIVATE_FILES, run.workdir_copy)
-    writer.resume(text, [])
-    spec = secrets.with_secrets_from(os.environ, load_spec(run.spec_file))
-    writer.record_start(vars(target), workdir.code_of(spec))
-    return jobs.Job(spec, writer, target, [])
+
+
+def _pull_if_begun(url: str, env: Mapping[str, str], run: RunFolder, tell: Callable[[str], None]) -> None:
+    location = Location(url, env)
+    with location.explained("read"):
+        if not location.fs.exists(f"{location.path}/{run.record_file.name}"):
+            return
+    refuse_live_mirror(location, tell)
+    draft = RunFolder(run.path.with_name(f".incoming-{run.path.name}"))  # half a run would look whole
+    draft.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    mirror.download(location, draft.path, parts.EVERYTHING)
+    check_pulled(draft)
+    RunWriter(draft).leave_to_another_driver()
+    draft.path.rename(run.path)

@@ -17,7 +17,7 @@ import psutil
 from ranklaunch.cluster.interface import Target
 from ranklaunch.control.goodput import seconds_spent
 from ranklaunch.driver import tables
-from ranklaunch.driver.detached import start_detached
+from ranklaunch.driver.detached import keep_a_driver, start_detached
 from ranklaunch.driver.loop import drive
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.plan import placement, platform
@@ -41,10 +41,17 @@ class Job:
     writer: RunWriter
     target: Target
     warnings: Sequence[str]
+    is_submitted: bool = False  # so nobody is there to resume it
+    follows_a_lost_driver: bool = False
 
     def run(self) -> dict[str, Any]:
         """Drive it in this process, taking over its signals and environment. Returns the last status."""
         self._record_warnings()
+        if self.is_submitted and self.spec.survives_its_driver:
+            with contextlib.closing(self.writer):
+                keep_a_driver(self.spec, self.writer, self.target, self.follows_a_lost_driver)
+            status = self.writer.run.status()
+            return status | {"exit_code": 1} if status["exit_code"] is None else status
         try:
             last = drive(self.spec, self.writer, self.target)
             return self.writer.run.status() | last  # `last` holds even if the disk refused it
@@ -150,7 +157,11 @@ def check_stores(spec: JobSpec) -> None:
             Location(source, env).check_exists()
 
 
-def node_count(spec: JobSpec) -> int:
+def nodes_to_ask_for(spec: JobSpec) -> int:
+    return _node_count(spec) + spec.resources.spare_nodes
+
+
+def _node_count(spec: JobSpec) -> int:
     path = tables.table_file(spec, os.environ)
     table = tables.read_table(path) if path else None
     return len(placement.ranks_by_node(spec, table if table and table.ready else None, 1))
@@ -213,7 +224,7 @@ def _check_before_start(spec: JobSpec, target: Target) -> None:
     platform.refuse_inside_a_rank(os.environ, [parent.name() for parent in psutil.Process().parents()])
     if spec.storage:
         Location(spec.storage, os.environ | spec.env)  # names a missing package or endpoint
-    nodes = node_count(spec)
+    nodes = _node_count(spec)
     needed, available = spec.resources.min_nodes or nodes, len(target.hosts) or 1
     if not target.address and needed > available:
         raise InputError(

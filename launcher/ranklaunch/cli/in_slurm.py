@@ -27,7 +27,9 @@ def main(folder: Path) -> int:
     # A driver that died with its node looks live for a while.
     while run.is_live() and time.monotonic() < deadline:
         time.sleep(1)
+    was_lost = run.stored_status()["state"] == "running"
     job = jobs.resumed_job(run, _allocation())
+    job.is_submitted, job.follows_a_lost_driver = True, was_lost
     status = show_and_run(job)
     was_warned = status["state"] == "stopped" and status["preempted"]
     if was_warned and not submitted.remembered().get("stop_requested"):

@@ -70,6 +70,7 @@ def _answer(question: dict[str, Any], package: Path) -> tuple[dict[str, Any], by
 def _drive(action: str, question: dict[str, Any], package: Path) -> None:
     _check_dependencies()
     from ranklaunch.api import clusters, jobs
+    from ranklaunch.cli import options
     from ranklaunch.cli.run import start
     from ranklaunch.cluster.interface import Target
 
@@ -79,7 +80,13 @@ def _drive(action: str, question: dict[str, Any], package: Path) -> None:
         run = RunFolder(runs_root() / question["id"])
         job = jobs.resumed_job(run, target, question["overrides"], question["start_over"])
     else:
-        job = clusters.delivered_job(package, target)
+        delivered = clusters.delivered_job(package, target, options.remark)
+        if isinstance(delivered, RunFolder):
+            status = delivered.status()
+            options.remark(f"{status['id']} has come again, but it is {status['state']} and needs no driver")
+            sys.exit(1 if status["exit_code"] is None else status["exit_code"])
+        job = delivered
+    job.is_submitted = True
     start(job, detach=False)
 
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import field
 
+from ranklaunch.control.bad_nodes import Judgement
 from ranklaunch.control.failures import Cause, Failure
+from ranklaunch.plan.placement import NodeName
 from ranklaunch.wire.events import AtBarrier as AtBarrier
 from ranklaunch.wire.events import AttemptEvent as AttemptEvent
 from ranklaunch.wire.events import Digested as Digested
@@ -19,6 +22,7 @@ from ranklaunch_worker.protocol import SCHEDULER as SCHEDULER
 class Started(AttemptEvent):
     world_size: int
     from_step: int | None  # of the checkpoint that was handed back
+    nodes: Sequence[NodeName] = field(default=(), repr=False)  # by rank
 
 
 class Stepped(RankEvent):
@@ -50,6 +54,10 @@ class StopAgreed(AttemptEvent):
 
 class CutShort(AttemptEvent):
     """A stop did not wait for all outputs."""
+
+
+class NodesAreBack(AttemptEvent):
+    """A job that has shrunk could be larger."""
 
 
 class StacksTaken(AttemptEvent):
@@ -110,6 +118,16 @@ class Restart(Message):
     delay: float
 
 
+class Judge(Message):
+    """What the last failure says about the nodes."""
+
+    judgement: Judgement
+
+
+class Grow(Message):
+    """The next attempt is to have more nodes."""
+
+
 class Finish(Message):
     state: str
     exit_code: int
@@ -117,6 +135,5 @@ class Finish(Message):
     replicas: str = "unchecked"
 
 
-Action = (
-    StartAttempt | ReleaseBarrier | AskToStop | TakeStacks | Commit | EndAttempt | Tell | Restart | Finish
-)
+_WithinAnAttempt = StartAttempt | ReleaseBarrier | AskToStop | TakeStacks | Commit | EndAttempt | Tell
+Action = _WithinAnAttempt | Judge | Restart | Grow | Finish

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ranklaunch.control.known_errors import MEMORY_ADVICE, Blame, recognise
+from ranklaunch.plan.placement import NodeName
 from ranklaunch.wire.events import Ended
 
 USAGE_CODES = (2, 126, 127)  # bad arguments, not executable, not found
@@ -34,6 +35,10 @@ class Failure:
     traceback: str = ""
     last_lines: tuple[str, ...] = ()
     is_time_out: bool = False  # of a collective
+    is_nodes_fault: bool = False
+    is_ruled: bool = False  # one of `retry.rules` has decided
+    node: NodeName | None = None  # if it is no rank's
+    step: int | None = None  # if it is not the rank's last
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,7 @@ def diagnose(rank: int | None, report: Ended, through_shell: bool) -> Failure:
         traceback=error.get("traceback", ""),
         last_lines=tuple(report.last_lines),
         is_time_out=bool(known and known.is_time_out),
+        is_nodes_fault=bool(known and known.is_hardware),
     )
 
 
@@ -100,8 +106,8 @@ def root_cause(failures: Sequence[Failure]) -> Cause:
     groups: dict[str, list[Failure]] = {}
     for failure in later:
         if failure.rank is not None and failure.rank != first.rank:
-            groups.setdefault(_signature(failure), []).append(failure)
-    same = _ranks(groups.pop(_signature(first), []))
+            groups.setdefault(signature(failure), []).append(failure)
+    same = _ranks(groups.pop(signature(first), []))
     return Cause(first, same, tuple((_ranks(group), group[0].message) for group in groups.values()))
 
 
@@ -109,7 +115,7 @@ def _ranks(failures: Iterable[Failure]) -> tuple[int, ...]:
     return tuple(sorted({failure.rank for failure in failures if failure.rank is not None}))
 
 
-def _signature(failure: Failure) -> str:
+def signature(failure: Failure) -> str:
     """Messages that differ only in numbers, such as the rank or an address, are one error."""
     return f"{failure.exit_code} " + re.sub(r"0x[0-9a-f]+|\d+", "#", failure.message)
 

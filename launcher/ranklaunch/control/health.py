@@ -80,6 +80,14 @@ def cards(place: str, node: Node, needs_addresses: bool) -> Iterator[Finding]:
         yield Finding(place, "ok", "addresses", ", ".join(node.card_addresses.values()))
 
 
+def pairs(place: str, bad: Mapping[str, str]) -> Iterator[Finding]:
+    """`bad` says, for each such node, what is wrong."""
+    for node, reason in bad.items():
+        yield Finding(node, "FAIL", "pairs", reason, "Check its cards and its link, or leave it out.")
+    if not bad:
+        yield Finding(place, "ok", "pairs", "no node stands out as broken or slow")
+
+
 def all_reduce(place: str, status: Mapping[str, Any]) -> Finding:
     if status["state"] == "succeeded":
         text = f"{len(status['ranks'])} rank(s) on {status['device']} got the right sum"

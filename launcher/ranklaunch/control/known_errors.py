@@ -24,6 +24,7 @@ class KnownError:
     retry: bool = True
     kind: str | None = None
     is_time_out: bool = False  # it waited in vain, so some other rank may be stuck
+    is_hardware: bool = False
 
 
 DISK_ADVICE = "Free some space there (TMPDIR moves a node's scratch folder), then use `launch resume`."
@@ -34,6 +35,18 @@ _PEER_ADVICE = (
 
 _KNOWN = (
     KnownError("No space left on device|Disk quota exceeded", DISK_ADVICE, retry=False, kind="disk_full"),
+    KnownError(
+        r"\b50705[56]\b|SUSPECT (MEM|REMOTE) ERROR|suspect device mem error|HCCS LINK ERROR",
+        "A peer's card failed, or the link to it. Check them with `launch doctor`.",
+        Blame.UNCLEAR,
+    ),
+    KnownError(
+        r"(?i)\b(50705[34]|507010)\b|\bUCE ?ERROR|multi[- ]bit ECC error|device mem error"
+        r"|uncorrectable (ECC|NVLink) error|GPU is lost|fallen off the bus"
+        r"|(local catastrophic|device fatal) error|IBV_EVENT_DEVICE_FATAL",
+        "The hardware has failed. Have the node checked; resources.spare_nodes lets a job go on without it.",
+        is_hardware=True,
+    ),
     KnownError("EI0001", "An HCCL_* variable has a bad value. Correct it in env.", retry=False),
     KnownError(
         "EI0003", "A collective got a bad argument. Check its data type, count and group.", retry=False

@@ -11,12 +11,14 @@ from typing import TypedDict
 _REMEMBERED_LOSSES = 100_000  # over all ranks
 _FEWEST_FOR_A_RANK = 20
 _STEPS_THAT_PROVE = 3  # that a job repeats exactly
+_OVERFLOW_STEPS = 30  # in a row, which loss scaling may excuse
 _NOISE = 1e-3  # of a loss, from operators that are not deterministic
 
 
 class NonFinite(TypedDict):
     step: int  # the first
     rank: int
+    host: str
     name: str
     last_finite_step: int
 
@@ -33,24 +35,61 @@ def training_losses(values: Mapping[str, float]) -> dict[str, float]:
 class NanWatch:
     """After an overflow under loss scaling the loss is finite again, and the matter is closed."""
 
-    def __init__(self, since: NonFinite | None) -> None:
-        self.since = since
+    def __init__(self, since: NonFinite | None, ends_attempts: bool) -> None:
+        self.since, self._ends_attempts = since, ends_attempts
+        self.finite_step = -1  # the last with a finite loss; so the weights from before it are sound
+        self.is_alarmed = False  # `since` is no overflow, and must end the attempt
+        self._replayed: NonFinite | None = None
+        self._is_scaled = False
+        self._hosts: Sequence[str] = ()
         self._last_finite: dict[tuple[int, str], int] = {}  # by rank and name
 
-    def observe(self, rank: int, step: int, losses: Mapping[str, float]) -> None:
-        for name, loss in losses.items():
+    @property
+    def first_bad_step(self) -> float:
+        """Checkpoints from this step on are of no use."""
+        return self.since["step"] if self.since and self._ends_attempts else math.inf
+
+    def first_to_avoid(self, stored: Sequence[int]) -> float:
+        """For the next attempt. A step's loss comes from the weights before it, so those after the last
+        finite one may be bad already; they serve only if there are no earlier ones."""
+        doubtful = self.since["last_finite_step"] if self.since and self._ends_attempts else math.inf
+        return doubtful if any(step < doubtful for step in stored) else self.first_bad_step
+
+    def begin_attempt(self, hosts: Sequence[str], from_step: int) -> None:
+        """`hosts` are by rank."""
+        self._replayed = self.since if self.is_alarmed else self._replayed
+        self._hosts, self.is_alarmed, self.finite_step = hosts, False, min(self.finite_step, from_step)
+
+    def observe(self, rank: int, step: int, values: Mapping[str, float]) -> str | None:
+        """A warning, once a replay has passed the step."""
+        self._is_scaled |= "overflow" in values or values.get("loss_scale", 1) != 1
+        for name, loss in training_losses(values).items():
             since = self.since
             if math.isfinite(loss):
-                self._last_finite[rank, name] = step
-                if since and (rank, name) == (since["rank"], since["name"]) and step >= since["step"]:
-                    self.since = None
-            elif since is None or step < since["step"]:
-                last_finite = min(self._last_finite.get((rank, name), step), step - 1)
-                self.since = NonFinite(step=step, rank=rank, name=name, last_finite_step=last_finite)
+                self._last_finite[rank, name] = self.finite_step = step
+                is_over = since and (rank, name) == (since["rank"], since["name"]) and step >= since["step"]
+                self.since = None if is_over and not self.is_alarmed else since
+                continue
+            if since is None or step < since["step"]:
+                last = min(self._last_finite.get((rank, name), step), step - 1)
+                host = self._hosts[rank]
+                since = self.since = NonFinite(
+                    step=step, rank=rank, host=host, name=name, last_finite_step=last
+                )
+            is_no_overflow = not self._is_scaled or step - since["step"] >= _OVERFLOW_STEPS
+            self.is_alarmed |= self._ends_attempts and is_no_overflow
+        if self.since or not (passed := self._replayed):
+            return None
+        self._replayed = None
+        return (
+            f"the replay has passed step {passed['step']} with a finite loss, so the NaN was not the "
+            f"training's own. Rank {passed['rank']} on {passed['host']} showed it first: check its hardware."
+        )
 
-    def steps_to_keep(self, stored: Sequence[int]) -> set[int]:
-        """The newest from before, and the newest whose weights have since given a finite loss."""
-        ends = (self.since["step"], self.since["last_finite_step"]) if self.since else ()
+    def steps_to_keep(self, stored: Sequence[int], is_training: bool) -> set[int]:
+        """The newest from before a NaN, and the newest whose weights have since given a finite loss."""
+        ends = [self.since["step"], self.since["last_finite_step"]] if self.since else []
+        ends = ends or [self.finite_step] * is_training  # its next loss may be NaN
         return {max(earlier) for end in ends if (earlier := [step for step in stored if step < end])}
 
 
@@ -89,6 +128,8 @@ class ReplayAudit:
             del own[next(iter(own))]
         earlier = self._repeated.get(rank, {}).get(step, {})
         for name in earlier.keys() & losses.keys():
+            if not math.isfinite(earlier[name] + losses[name]):
+                continue  # NanWatch tells of that
             if repr(earlier[name]) == repr(losses[name]):
                 self._equal_steps.add(step)
                 continue

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from enum import Enum, auto
 
 from ranklaunch.control import events as ev
+from ranklaunch.control.attempt_state import AttemptState
+from ranklaunch.control.bad_nodes import Judgement, NodeJudge
 from ranklaunch.control.failures import Cause, Failure, root_cause
 from ranklaunch.control.hangs import EXIT_SECONDS, HangWatch
 from ranklaunch.control.known_errors import Blame
 from ranklaunch.control.replicas import ReplicaCheck
-from ranklaunch.control.retry import RetryBudget
+from ranklaunch.control.retry import RetryBudget, with_rules
 from ranklaunch.frameworks import framework_of
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.text import rank_ranges
@@ -24,6 +26,12 @@ STACKS_SECONDS = 8.0
 TIME_LIMIT_CODE = 124  # as `timeout` has it
 _RANKS_CHECKED_A_SECOND = 4000  # against the time limits; so a large gang is checked less often
 _ANSWERS_TO_SIGTERM = ("signal", "exit", "exception")
+_DRIVER_LOST = Failure(
+    "driver_lost",
+    "the driver was killed, or its node was lost",
+    -math.inf,
+    advice="Look for a lack of memory on its node. `launch resume` goes on from the last checkpoint.",
+)
 Actions = Iterator[ev.Action]
 
 
@@ -38,64 +46,22 @@ class State(Enum):
     FINISHED = auto()
 
 
-@dataclass
-class _Progress:
-    """What is known of one attempt."""
-
-    number: int
-    world_size: int = 0
-    from_step: int | None = None
-    hangs: HangWatch | None = None
-    replicas: ReplicaCheck = field(default_factory=lambda: ReplicaCheck(0))
-    failures: list[Failure] = field(default_factory=list)
-    exited: set[int] = field(default_factory=set)
-    finished: set[int] = field(default_factory=set)  # those whose work is done
-    at_barrier: dict[int, bool] = field(default_factory=dict)
-    left: set[int] = field(default_factory=set)  # main processes that are past the barrier, or have exited
-    parts: dict[int, set[int]] = field(default_factory=dict)  # ranks by checkpoint step
-    last_saved: dict[int, int] = field(default_factory=dict)  # the step, by rank
-    last_whole_step: int | None = None
-    told: set[str] = field(default_factory=set)
-    overdue: str = ""
-    next_check: float = -math.inf
-    stepped: bool = False
-    got_further: bool = False
-    released: bool = False
-    stop_agreed: bool = False
-    asked_to_stop: bool = False
-
-    @property
-    def was_terminated(self) -> bool:
-        return self.asked_to_stop and not self.stop_agreed
-
-    @property
-    def victims(self) -> set[int]:
-        ranks = {failure.rank for failure in self.failures if failure.blame is Blame.VICTIM}
-        return {rank for rank in range(self.world_size) if rank in ranks}
-
-    def have_all_spoken(self) -> bool:
-        """Every rank has failed, and one of itself. If all are victims, a lost node may be the cause."""
-        has_cause = any(failure.blame is Blame.CAUSE for failure in self.failures)
-        return has_cause and {failure.rank for failure in self.failures} >= {*range(self.world_size)}
-
-    def waiting_in_vain(self) -> str:
-        """Who timed out in a collective, if nobody has failed of itself and some rank is still there."""
-        waited = {f.rank for f in self.failures if f.is_time_out and f.rank is not None}
-        has_cause = any(failure.blame is not Blame.VICTIM for failure in self.failures)
-        if not waited or has_cause or len(self.victims | self.exited) == self.world_size:
-            return ""
-        return f"rank {rank_ranges(waited)} timed out in a collective"
-
-
 class Machine:
     def __init__(
-        self, spec: JobSpec, attempts_before: int = 0, furthest_step: int = -1, seconds_before: float = 0
+        self,
+        spec: JobSpec,
+        attempts_before: int = 0,
+        furthest_step: int = -1,
+        seconds_before: float = 0,
+        lost_drivers_restarts: Mapping[str, int] | None = None,
     ) -> None:
         self.state = State.WAITING
         self.committed_step: int | None = None
         self._spec = spec
-        self._budget = RetryBudget(spec.retry)
-        self._attempt = _Progress(attempts_before)
+        self._budget = RetryBudget(spec, lost_drivers_restarts or {})
+        self._follows_a_lost_driver = lost_drivers_restarts is not None
+        self._judge = NodeJudge()
+        self._attempt = AttemptState(attempts_before)
         self._furthest_step = furthest_step
         self.deadline = -math.inf  # the first tick starts the first attempt
         self._stop_code: int | None = None
@@ -141,8 +107,11 @@ class Machine:
                 yield from self._end_attempt()
         elif now < self.deadline:
             return
+        elif self._follows_a_lost_driver:
+            self._follows_a_lost_driver, attempt.got_further = False, True
+            yield from self._after_failure(Cause(_DRIVER_LOST), "unchecked", now)
         elif self.state is State.WAITING:
-            self._attempt = _Progress(attempt.number + 1)
+            self._attempt = AttemptState(attempt.number + 1)
             self._enter(State.STARTING)
             yield ev.StartAttempt(self.attempt)
         elif self.state is State.INSPECTING:
@@ -162,14 +131,18 @@ class Machine:
         elif self.state in (State.STARTING, State.INSPECTING):
             yield from self._end_attempt()
         elif self.state is State.RUNNING:
-            self._attempt.asked_to_stop = True
-            self._enter(State.STOPPING, until=now + self._spec.timeouts.stop)
-            yield ev.AskToStop()
+            yield from self._ask_to_stop(now)
+
+    def _ask_to_stop(self, now: float) -> Actions:
+        self._attempt.asked_to_stop = True
+        self._enter(State.STOPPING, until=now + self._spec.timeouts.stop)
+        yield ev.AskToStop()
 
     def _from_driver(self, event: ev.AttemptEvent, now: float) -> Actions:
         attempt = self._attempt
         if isinstance(event, ev.Started) and self.state is State.STARTING:
             attempt.world_size, attempt.from_step = event.world_size, event.from_step
+            attempt.nodes = event.nodes
             self.committed_step = event.from_step  # lower than before only if the newest was damaged
             is_recipe = self._spec.recipe is not None
             expects_steps = is_recipe or self._spec.timeouts.step != "auto"
@@ -178,6 +151,9 @@ class Machine:
             self._enter(State.RUNNING)
         elif isinstance(event, ev.Failed):
             yield from self._fail(event.failure, now)
+        elif isinstance(event, ev.NodesAreBack):
+            attempt.can_grow = True
+            yield ev.Tell("a node is back, and the job will take it in at its next checkpoint")
         elif isinstance(event, ev.StopAgreed):
             attempt.stop_agreed = True
         elif isinstance(event, ev.CutShort):
@@ -211,6 +187,8 @@ class Machine:
             attempt.replicas.digests[rank] = event.basis, event.digest
         elif isinstance(event, ev.CheckpointArrived):
             yield from self._part_arrived(rank, event.step, event.is_part)
+            if attempt.can_grow and self.committed_step == event.step and self.state is State.RUNNING:
+                yield from () if attempt.at_barrier or attempt.left else self._ask_to_stop(now)
         elif isinstance(event, ev.AtBarrier) and not is_at_work and rank not in attempt.exited:
             yield ev.ReleaseBarrier((rank,))  # its peers will not come a second time
         elif isinstance(event, ev.AtBarrier) and is_at_work:
@@ -289,6 +267,8 @@ class Machine:
         attempt = self._attempt
         if attempt.was_terminated and failure.kind in _ANSWERS_TO_SIGTERM:
             return  # a script that was sent SIGTERM may leave in any way
+        if failure.kind == "nan":  # a slower node may tell of an earlier step
+            attempt.failures = [other for other in attempt.failures if other.kind != "nan"]
         attempt.failures.append(failure)
         if self.state is State.STARTING:
             yield from self._end_attempt()
@@ -342,7 +322,10 @@ class Machine:
             yield from self._diverged(now)
         cause = root_cause(attempt.failures) if attempt.failures else None
         ran_to_its_end = 0 < attempt.world_size == len(attempt.finished) and not attempt.asked_to_stop
-        if cause is None and (ran_to_its_end or self._stop_code is None):
+        if cause is None and attempt.can_grow and attempt.asked_to_stop and self._stop_code is None:
+            self._enter(State.WAITING, until=now)
+            yield ev.Grow()
+        elif cause is None and (ran_to_its_end or self._stop_code is None):
             yield from self._finish(ev.Finish("succeeded", 0, replicas=replicas))
         elif cause is None:
             yield from self._finish(ev.Finish("stopped", self._stop_code or 1, replicas=replicas))
@@ -351,6 +334,9 @@ class Machine:
 
     def _after_failure(self, cause: Cause, replicas: str, now: float) -> Actions:
         attempt = self._attempt
+        cause = replace(cause, failure=with_rules(self._spec.retry.rules, cause.failure))
+        if (judgement := self._judge.judge(cause, attempt.nodes, attempt.got_further)) != Judgement():
+            yield ev.Judge(judgement)
         decision = self._budget.decide(cause.failure, attempt.stepped, attempt.got_further)
         full = next((f for f in attempt.failures if f.kind == "disk_full" and f.rank is None), None)
         if full and not isinstance(decision, str):
@@ -362,6 +348,8 @@ class Machine:
             cause = replace(cause, verdict=decision)
             yield from self._finish(ev.Finish("failed", cause.failure.exit_code, cause, replicas))
         else:
+            if judgement.reason and self._spec.resources.spare_nodes:
+                decision = 0.0  # waiting is for faults that may pass
             self._enter(State.WAITING, until=now + decision)
             yield ev.Restart(cause, decision)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ranklaunch.control.goodput import Goodput
 from ranklaunch.control.losses import NanWatch, ReplayAudit, training_losses
@@ -21,7 +21,10 @@ class Progress:
         self.pace, self.stragglers = Pace(), StragglerWatch()
         self._latest: defaultdict[str, Curve] = defaultdict(lambda: Curve(length=1))
 
-    def begin_attempt(self, world_size: int, from_step: int) -> None:
+    def begin_attempt(self, hosts: Sequence[str], from_step: int) -> None:
+        """`hosts` are by rank."""
+        world_size = len(hosts)
+        self.nans.begin_attempt(hosts, from_step)
         self._latest.clear()
         self.pace = Pace()
         self.stragglers.begin_attempt(world_size)
@@ -40,12 +43,10 @@ class Progress:
             self._latest[name].add(step, rank, value)
         return self.stragglers.observe(rank, step, when, values)
 
-    def judge_losses(self, rank: int, step: int, values: Mapping[str, float]) -> str | None:
-        """A warning, if there is reason for one."""
-        if not (losses := training_losses(values)):
-            return None
-        self.nans.observe(rank, step, losses)
-        return self._replays.observe(rank, step, losses)
+    def judge_losses(self, rank: int, step: int, values: Mapping[str, float]) -> list[str]:
+        """Warnings, if there is reason for any."""
+        passed, losses = self.nans.observe(rank, step, values), training_losses(values)
+        return list(filter(None, (passed, self._replays.observe(rank, step, losses) if losses else None)))
 
     def latest_means(self) -> dict[str, float]:
         return {name: curve.last_mean for name, curve in self._latest.items()}

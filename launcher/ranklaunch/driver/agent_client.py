@@ -22,10 +22,11 @@ class AgentClient:
 
     def __init__(self, actors: NodeActors) -> None:
         self.actors, self.offer, self.is_local = actors, actors.offer, actors.is_local
-        self.host = actors.offer.host
+        self.host, self.name = actors.offer.host, actors.offer.name
         self.clock_lead = 0.0  # how far its clock is ahead of the driver's
         self.ranks: list[int] = []  # by local rank, once they are planned
         self.has_all_actors = True
+        self.is_node_lost = False  # not only its agent
         self.silent_seconds = 0
         self.fell_silent = self.was_abandoned = False  # the latter if we gave up waiting for its files
         self.open_requests = self.signs_of_work = 0  # without polls
@@ -35,6 +36,10 @@ class AgentClient:
     @property
     def is_lost(self) -> bool:
         return self._lost.done()
+
+    @property
+    def is_whole(self) -> bool:
+        return self.has_all_actors and not self.is_lost
 
     async def ask(self, request: Request[R]) -> R:
         if self.is_lost:

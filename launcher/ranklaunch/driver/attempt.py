@@ -17,15 +17,16 @@ from ranklaunch.control.known_errors import DISK_ADVICE, Blame
 from ranklaunch.driver.agent_client import AgentClient, AgentLost
 from ranklaunch.driver.collector import Collector, restore_folder
 from ranklaunch.driver.folders import Folders
+from ranklaunch.driver.meeting import claim_ports
 from ranklaunch.driver.news import NewsDesk
 from ranklaunch.driver.node_saves import NodeSaves
 from ranklaunch.driver.orders import Orders
 from ranklaunch.driver.outputs import Outputs
 from ranklaunch.driver.patience import Patience
 from ranklaunch.driver.recorder import Recorder
+from ranklaunch.driver.replacing import Replacer
 from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.errors import DiskFull, LaunchError
-from ranklaunch.frameworks import framework_of
 from ranklaunch.plan import environment
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.spec.rules import watches_folders
@@ -55,13 +56,14 @@ class Attempt:
         self._patience = Patience(self.spec.timeouts)
         self._has_processes = self._was_asked_to_stop = self._is_ending = self._only_outputs_remain = False
         self._starting: asyncio.Future[None]
+        self._awaiting_nodes: asyncio.Future[None] | None = None
         self._transfers: set[asyncio.Future[None]] = set()
         self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)  # by rank
 
     # Orders from the machine
 
-    def start(self) -> None:
-        self._starting = self._spawn(self._start())
+    def start(self, replacer: Replacer) -> None:
+        self._starting = self._spawn(self._start(replacer))
 
     async def release_barrier(self, ranks: tuple[int, ...]) -> None:
         released = set(ranks)
@@ -110,9 +112,9 @@ class Attempt:
                 self._abandon(agent)
 
     async def store_the_last_save(self) -> None:
-        """As the run ends, for `launch resume`."""
+        """As the run ends, for `launch resume`; and before ranks move to another node."""
         try:
-            await self._node_saves.store_the_newest(self._stored_step())
+            await self._node_saves.store_the_newest(self._stored_step(), self._first_to_avoid())
         except (AgentLost, LaunchError, OSError) as error:
             self.recorder.warn(f"the newest save on the nodes was not stored: {error}")
             with contextlib.suppress(OSError):
@@ -143,6 +145,11 @@ class Attempt:
             )
             self._track(self._folders.collect(commit, is_over, ended_well))
 
+    def prune_if_due(self) -> None:
+        if self.recorder.nans.finite_step > self._collector.awaits_loss_after and not self._is_ending:
+            self._collector.awaits_loss_after = math.inf
+            self._track(self._collector.prune(is_training=True))
+
     def fail(self, failure: Failure) -> None:
         self.has_failed = True
         self._post(ev.Failed(self.number, failure if self._has_processes else replace(failure, rank=None)))
@@ -167,40 +174,47 @@ class Attempt:
 
     # The work behind them
 
-    async def _start(self) -> None:
+    async def _start(self, replacer: Replacer) -> None:
         spec, group, recorder = self.spec, self.group, self.recorder
         async with self._failures_posted("setup"):
-            if not group.is_ready:
-                await group.assemble()
+            await replacer.make_ready(before_moving=self.store_the_last_save)
             plan = group.plan
             if len(plan.ranks) < group.wanted_ranks:
                 recorder.warn(_fewer_ranks(len(plan.nodes), len(plan.ranks), group.wanted_ranks))
+                self._awaiting_nodes = self._spawn(self._await_nodes(replacer))
             await self._outputs.collect_earlier()
-            await group.code.level()
+            await group.code.level(group.agents)
             recorder.note_code(self.number, group.code.hashes, group.code.written_by_setup)
             standbys = await group.standbys.ensure(plan, group.agents)
-            ports = await group.claim_ports(framework_of(spec).port_count(plan), environment.MEETING_PORTS)
-            hccl_count = environment.HCCL_PORT_COUNT if plan.device == "ascend" else 0
-            hccl_ports = await group.claim_ports(hccl_count, environment.HCCL_PORTS)
+            ports = await claim_ports(spec, plan, group.agents)
             from_step, handed_back = await self._hand_back()
             run_id = recorder.writer.run.record()["id"]
-            hccl_port = min(hccl_ports, default=None)
-            setting = environment.Attempt(self.number, ports, hccl_port, *handed_back, from_step or 0, run_id)
+            setting = environment.Attempt(self.number, *ports, *handed_back, from_step or 0, run_id)
 
             self._has_processes = True
             recorder.attempt_started(self.number, plan, group.agents, from_step)
-            self._post(ev.Started(self.number, len(plan.ranks), from_step))
+            nodes = [group.agents[rank.node].name for rank in plan.ranks]
+            self._post(ev.Started(self.number, len(plan.ranks), from_step, nodes))
             orders = Orders(group, setting, recorder)
             starts = map(orders.start, plan.ranks_by_node(), standbys, self._outputs.plan_rescue())
             await every(map(self._ask, group.agents, starts))
+            self._spawn(group.warm_the_spares())
+
+    async def _await_nodes(self, replacer: Replacer) -> None:
+        await replacer.until_nodes_are_back()
+        self._post(ev.NodesAreBack(self.number))
 
     async def _hand_back(self) -> tuple[int | None, tuple[dict[int, str], dict[int, str]]]:
         """The step to go on from, with each rank's folder and weights file."""
-        if on_nodes := await self._node_saves.choose(self._stored_step()):
+        self._collector.withdraw_from(before := self._first_to_avoid())
+        if on_nodes := await self._node_saves.choose(self._stored_step(), before):
             return on_nodes[0], (on_nodes[1], {})
         if checkpoint := await self._checkpoint_to_go_on_from():
             return checkpoint.step, await self._collector.hand_back(checkpoint, self.group)
         return None, ({}, {})
+
+    def _first_to_avoid(self) -> float:
+        return self.recorder.nans.first_to_avoid(self.recorder.writer.run.checkpoints.steps())
 
     def _stored_step(self) -> int:
         return max(self.recorder.writer.run.checkpoints.steps(), default=0)
@@ -223,12 +237,17 @@ class Attempt:
         if not self._has_processes:
             self._starting.cancel()
         await asyncio.wait([self._starting])
+        if self._awaiting_nodes:
+            self._awaiting_nodes.cancel()
         await every(map(self._end_on, self.group.agents))
         self.collect_folders(is_over=True)
         while self._transfers:
             await asyncio.wait(self._transfers)
         async with self._failures_posted():
             await self._collector.discard_incomplete()
+            self._collector.withdraw_from(self.recorder.nans.first_bad_step)
+            if self._collector.awaits_loss_after < math.inf and not self.has_failed:
+                await self._collector.prune(is_training=False)
         self._only_outputs_remain = True
         await self._outputs.collect()
         await every(map(self._clear_node, self.group.agents if self._has_processes else ()))

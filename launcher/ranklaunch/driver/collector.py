@@ -6,6 +6,7 @@ then prune the older ones and free the node's copy.
 
 import asyncio
 import itertools
+import math
 import os
 import shutil
 from collections import defaultdict
@@ -28,7 +29,7 @@ from ranklaunch.spec.model import JobSpec
 from ranklaunch.store import kept
 from ranklaunch.store.checkpoints import INDEX, KEPT, SET_ASIDE, Checkpoint, StoredFile
 from ranklaunch.store.durable import link_or_copy
-from ranklaunch.text import some_of
+from ranklaunch.text import rank_ranges, some_of
 from ranklaunch.wire import requests as rq
 from ranklaunch.wire.events import CheckpointStaged, ImageStaged
 from ranklaunch.wire.messages import AgentPeer
@@ -52,6 +53,7 @@ class Collector:
         self._all_ranks_save = spec.checkpoints.ranks == "all"
         self.last_size = 0
         self._has_told_of_nan = False
+        self.awaits_loss_after = math.inf  # a checkpoint too many is kept until a finite one has come
         self._shards: defaultdict[int, dict[int, Shard]] = defaultdict(dict)  # by step and rank
         self._last_step: int | None = None
         self._superseded: list[Shard] = []
@@ -114,17 +116,34 @@ class Collector:
             self._recorder.event("checkpoint", step=order.step, bytes=size)
             self._recorder.scores.committed(order.step)
             self._recorder.rescore()
-            doomed = self._to_prune()
-            await self._spare(list(map(str, doomed)))
-            for step in doomed:
-                await asyncio.to_thread(self._store.prune, step)
+            await self._prune(is_training=True)
 
-    def _to_prune(self) -> list[int]:
+    async def prune(self, is_training: bool) -> None:
+        async with self._committing:
+            await self._prune(is_training)
+
+    async def _prune(self, is_training: bool) -> None:
+        doomed = self._to_prune(is_training)
+        await self._spare(list(map(str, doomed)))
+        for step in doomed:
+            await asyncio.to_thread(self._store.prune, step)
+
+    def withdraw_from(self, first: float) -> None:
+        """Those that a NaN has, or may have, reached."""
+        if steps := [step for step in self._store.steps() if step >= first]:
+            for step in steps:
+                self._store.quarantine(step, "nan")
+            self._recorder.rescore()
+            self._recorder.tell(
+                f"the NaN may be in the checkpoint of step {rank_ranges(steps)}: moved to checkpoints/nan-*"
+            )
+
+    def _to_prune(self, is_training: bool) -> list[int]:
         steps, nans = self._store.steps(), self._recorder.nans
-        doomed, good = (
-            to_prune(self._spec.checkpoints, steps, self._recorder.scores.by_step),
-            nans.steps_to_keep(steps),
-        )
+        doomed = to_prune(self._spec.checkpoints, steps, self._recorder.scores.by_step)
+        good = nans.steps_to_keep(steps, is_training)
+        is_held = not nans.since and good.intersection(doomed)
+        self.awaits_loss_after = min(step for step in steps if step > max(good)) if is_held else math.inf
         if nans.since and good.intersection(doomed) and not self._has_told_of_nan:
             self._has_told_of_nan = True
             self._recorder.warn(

@@ -16,6 +16,7 @@ from ranklaunch.control import health
 from ranklaunch.control.health import Finding
 from ranklaunch.driver.agent_client import AgentLost
 from ranklaunch.driver.loop import Driver
+from ranklaunch.driver.pair_check import Member, all_reduce_spec, can_check_pairs, check_pairs
 from ranklaunch.driver.polling import Listener
 from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.errors import LaunchError
@@ -87,6 +88,12 @@ class _Examination:
                 with self._finding_on_error(_WHOLE_JOB, "layout"):
                     for warning in binding.bind(spec, group.device, complete).warnings:
                         warn(warning)
+            if (
+                len(complete) == len(nodes)
+                and not group.table
+                and all(finding.level != "FAIL" for finding in self._findings)
+            ):
+                await self._check_pairs(group, list(zip(group.agents, complete, strict=True)))
         finally:
             await group.release()
 
@@ -114,13 +121,15 @@ class _Examination:
                 return node if all(finding.level != "FAIL" for finding in found) else None
         return None
 
+    async def _check_pairs(self, group: WorkerGroup, members: list[Member]) -> None:
+        if can_check_pairs(group.spec, members):
+            bad = await check_pairs(group, members)
+            named = {f"{agent.host} ({agent.offer.address})": reason for agent, reason in bad.items()}
+            self._findings.extend(health.pairs(_WHOLE_JOB, named))
+
     async def _all_reduce(self, spec: JobSpec) -> None:
         self._tell("running a small all-reduce")
-        kept = spec.model_dump(
-            include={"workdir", "setup", "python", "resources", "ascend", "env", "framework"}
-        )
-        command = ["python", "-m", "ranklaunch_worker.checkup", "all-reduce", spec.framework]
-        check = JobSpec(**kept, name="doctor", run=command, timeouts=_ALL_REDUCE_TIMEOUTS)
+        check = all_reduce_spec(spec).model_copy(update={"name": "doctor", "timeouts": _ALL_REDUCE_TIMEOUTS})
         writer = RunWriter.create(check.name, "", [], self._folder / "run")
         status = await Driver(check, writer, self._cluster).run()
         self._findings.append(health.all_reduce(_WHOLE_JOB, status))

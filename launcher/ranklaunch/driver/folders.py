@@ -79,7 +79,7 @@ class Folders:
         newest = next(reversed(self._store.whole()), None)
         self._usual_count = newest.save.file_count if newest and newest.save else 0
         for save in saves:
-            if _is_later(save, newest) and self._is_whole_unwatched(save):
+            if _is_later(save, newest) and self._is_sound(save):
                 await self._take(save, commit)
 
     async def hand_back(self, checkpoint: Checkpoint | None) -> None:
@@ -88,13 +88,14 @@ class Folders:
             folder = PurePosixPath(save.id.folder)
             holds_more = save.id.tag or not any(map(str.isdigit, folder.name))
             names = list(save.sizes) if holds_more else [folder.name]
-            if not names or not _is_later(save, checkpoint) or self._is_whole_unwatched(save):
+            if not names or not _is_later(save, checkpoint) or self._is_sound(save):
                 continue
             if checkpoint is None and any(view.pointers for view in save.seen):  # else its own replace them
                 names += save.pointers
             aside = rq.MoveAside(str(folder if holds_more else folder.parent), names, self._attempt)
             places = [await agent.ask(aside) for agent in self._group.agents]
-            self._recorder.warn(f"{_name(save)} is no whole checkpoint, and was moved to {places[0]}")
+            why = "may hold the NaN" if self._may_hold_nan(save) else "is no whole checkpoint"
+            self._recorder.warn(f"{_name(save)} {why}, and was moved to {places[0]}")
         if checkpoint and checkpoint.home:
             stored = {name: file for name, file in checkpoint.files_of(0).items() if name != INDEX}
             room = rq.MakeRoom(
@@ -135,10 +136,14 @@ class Folders:
         is_behind = self._last and save.modified < self._last.modified and save.id != self._last.id
         return save.is_new and save.marked_at > self._taken.get(save.id, -math.inf) and not is_behind
 
-    def _is_whole_unwatched(self, save: JoinedSave) -> bool:
-        """With several disks, a node that held some of its files may be gone."""
+    def _may_hold_nan(self, save: JoinedSave) -> bool:
+        first = self._recorder.nans.first_to_avoid(self._store.steps())
+        return first < math.inf and (save.step is None or save.step >= first)
+
+    def _is_sound(self, save: JoinedSave) -> bool:
+        """Of one that nobody watched. With several disks, a node that held some of its files may be gone."""
         sees_all = save.is_shared and (self._policy.in_place or self._group.wanted_nodes == 1)
-        return sees_all and self._is_whole(save, is_over=True, has_moved_on=False)
+        return sees_all and not self._may_hold_nan(save) and self._is_whole(save, True, has_moved_on=False)
 
     def _is_whole(self, save: JoinedSave, is_over: bool, has_moved_on: bool) -> bool:
         if not save.sizes or not all(view.is_closed if is_over else view.is_quiet for view in save.seen):

@@ -23,6 +23,7 @@ from ranklaunch.driver.mirroring import Mirroring
 from ranklaunch.driver.notifying import Notifier
 from ranklaunch.driver.polling import LEASE, Listener, bridge_stalls
 from ranklaunch.driver.recorder import Recorder
+from ranklaunch.driver.replacing import Replacer
 from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.store.writer import RunWriter
@@ -33,20 +34,25 @@ _SOON_SECONDS = 1.5  # such a deadline holds up a restart, so it gets a tick of 
 _STOPPED, _INTERRUPTED = 128 + signal.SIGTERM, 128 + signal.SIGINT
 
 
-def drive(spec: JobSpec, writer: RunWriter, target: Target) -> dict[str, Any]:
+def drive(spec: JobSpec, writer: RunWriter, target: Target, takes_over: bool = False) -> dict[str, Any]:
     """Run the job to its end, and return its last status. This takes over the process's signals."""
-    return asyncio.run(Driver(spec, writer, RayCluster(target)).run())
+    return asyncio.run(Driver(spec, writer, RayCluster(target), takes_over).run())
 
 
 class Driver:
-    def __init__(self, spec: JobSpec, writer: RunWriter, cluster: Cluster) -> None:
+    def __init__(self, spec: JobSpec, writer: RunWriter, cluster: Cluster, takes_over: bool = False) -> None:
+        """With `takes_over`, it goes on for a driver that was lost, and within that one's budget."""
         self._spec, self._cluster = spec, cluster
         self._recorder = Recorder(
-            spec, writer, lambda failure: self._post(ev.Failed(self._machine.attempt, failure))
+            spec, writer, lambda failure: self._post(ev.Failed(self._machine.attempt, failure)), takes_over
         )
         status = self._recorder.status
         self._machine = Machine(
-            spec, status["attempts"], status["furthest_step"], seconds_spent(status["goodput"])
+            spec,
+            status["attempts"],
+            status["furthest_step"],
+            seconds_spent(status["goodput"]),
+            status["restarts"] if takes_over else None,
         )
         listener = Listener(
             spawn=self._spawn,
@@ -54,13 +60,14 @@ class Driver:
             warn=self._recorder.warn,
             diagnose=self._recorder.diagnose,
             news=lambda agent, news: self._attempt.news.hear(agent, news),
-            lost=lambda failure: self._attempt.fail(failure),
+            lost=lambda agent, failure: self._attempt.fail(failure),
             environment=self._recorder.secrets.add_from,
         )
         cluster.on_logs = lambda host, text: self._recorder.diagnose(text, f"Ray on {host}")
         cluster.on_fault = lambda error: self._attempt.fail_with(error)
         self._group = WorkerGroup(spec, cluster, listener)
-        self._attempt: Attempt
+        self._replacer = Replacer(self._group, self._recorder)
+        self._attempt = Attempt(status["attempts"], self._group, self._recorder, self._post)  # the one before
         self._events: deque[ev.Event] = deque()
         self._tasks: set[asyncio.Future[None]] = set()
         self._outcome: asyncio.Future[ev.Finish]
@@ -131,7 +138,7 @@ class Driver:
 
     def _renew_leases(self) -> None:
         self._cluster.renew_leases()
-        for agent in self._group.agents:
+        for agent in (*self._group.agents, *self._group.spares):
             if not agent.is_local and not agent.is_lost:
                 agent.actors.send(LEASE)
 
@@ -149,6 +156,7 @@ class Driver:
             with contextlib.suppress(OSError):
                 for request in self._recorder.writer.take_requests():
                     self._serve(request)
+            self._recorder.update(spare_nodes=[agent.host for agent in self._group.ready_spares])
             self._recorder.flush()
             awake = time.monotonic()
             is_running = self._machine.state is State.RUNNING
@@ -197,7 +205,7 @@ class Driver:
             case ev.StartAttempt(number):
                 self._recorder.attempt_ordered(number)
                 self._attempt = Attempt(number, self._group, self._recorder, self._post)
-                self._attempt.start()
+                self._attempt.start(self._replacer)
             case ev.ReleaseBarrier(ranks):
                 self._spawn(self._attempt.release_barrier(ranks))
             case ev.AskToStop():
@@ -211,6 +219,11 @@ class Driver:
                 self._spawn(self._attempt.end())
             case ev.Tell(text, warning):
                 (self._recorder.warn if warning else self._recorder.tell)(text)
+            case ev.Judge(judgement):
+                self._replacer.hear(judgement)
+            case ev.Grow():
+                self._recorder.growing()
+                self._group.dissolve()
             case ev.Restart():
                 self._notifier.tell("restart", self._recorder.restarting(action))
             case ev.Finish() if not self._outcome.done():

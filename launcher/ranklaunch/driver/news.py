@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Failure, diagnose
 from ranklaunch.control.known_errors import Blame
+from ranklaunch.control.losses import NonFinite
 from ranklaunch.driver.agent_client import AgentClient
 from ranklaunch.driver.polling import ACTOR_ADVICE
 from ranklaunch.store.logs import Source
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 _MOST_FAILED_LINES = 10
 _MOST_DIAGNOSTICS = 100
+_NAN_ADVICE = (
+    "Check that step's data, and the learning rate. `launch resume` goes on from a checkpoint before it."
+)
 
 
 class NewsDesk:
@@ -30,6 +34,7 @@ class NewsDesk:
         self._attempt, self._recorder, self._post = attempt, attempt.recorder, post
         self._watch_matched: list[bool] = []
         self._is_saved_by_us = False
+        self._nan: NonFinite | None = None
         self._told: defaultdict[str, set[str]] = defaultdict(set)
 
     def hear(self, agent: AgentClient, news: wire.News) -> None:
@@ -98,6 +103,7 @@ class NewsDesk:
             case wire.Metrics(points=points, epochs=epochs):
                 lead = agent.clock_lead
                 recorder.add_metrics(rank, [(when - lead, step, values) for when, step, values in points])
+                self._mind_the_losses()
                 if any(epochs):
                     recorder.update(epochs=list(epochs))
                 if points[-1][1]:
@@ -139,6 +145,14 @@ class NewsDesk:
                 self._watch_matched.append(matched)
             case wire.StorageFailed(doing=doing, problem=problem):
                 attempt.fail_with(problem.error(f"on {agent.host}, {doing}: "))
+
+    def _mind_the_losses(self) -> None:
+        nans = self._recorder.nans
+        self._attempt.prune_if_due()
+        if nans.is_alarmed and (nan := nans.since) and nan is not self._nan:
+            self._nan, message = nan, f"{nan['name']} is not finite at step {nan['step']}"
+            failure = Failure("nan", message, -math.inf, nan["rank"], advice=_NAN_ADVICE, step=nan["step"])
+            self._attempt.fail(failure)
 
     def _on_actor_lost(self, agent: AgentClient, lost: wire.ActorLost) -> None:
         agent.has_all_actors = False

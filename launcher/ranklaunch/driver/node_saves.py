@@ -36,13 +36,13 @@ class NodeSaves:
             self._ordered_store_at = time.monotonic()
         return rq.SaveAt(step, in_run_folder=is_due)
 
-    async def choose(self, stored_step: int) -> tuple[int, dict[int, str]] | None:
+    async def choose(self, stored_step: int, before: float) -> tuple[int, dict[int, str]] | None:
         """The step and each rank's folder of the newest whole one, unless the run folder's is newer."""
         if not self._group.has_saves:
             return None
         agents, plan = self._group.agents, self._group.plan
         common = set.intersection(*await every(agent.ask(rq.ListSaves(agent.ranks)) for agent in agents))
-        step = max((step for step in common if step >= stored_step), default=None)
+        step = max((step for step in common if stored_step <= step < before), default=None)
         await every(agent.ask(rq.KeepOnlySave(agent.ranks, step)) for agent in agents)
         if step is None:
             return None
@@ -51,8 +51,8 @@ class NodeSaves:
         }
         return step, {rank: str(home / str(step)) for rank, home in homes.items()}
 
-    async def store_the_newest(self, stored_step: int) -> None:
-        if not (chosen := await self.choose(stored_step + 1)):
+    async def store_the_newest(self, stored_step: int, before: float) -> None:
+        if not (chosen := await self.choose(stored_step + 1, before)):
             return
         step, folders = chosen
 

@@ -33,7 +33,7 @@ class Listener:
     warn: Callable[[str], None] = lambda text: None
     diagnose: Callable[[str], None] = lambda text: None
     news: Callable[[AgentClient, News], None] = lambda agent, news: None
-    lost: Callable[[Failure], None] = lambda failure: None
+    lost: Callable[[AgentClient, Failure], None] = lambda agent, failure: None
     environment: Callable[[Mapping[str, str]], None] = lambda env: None  # a node's, which may hold secrets
 
 
@@ -56,7 +56,7 @@ async def poll(agents: Sequence[AgentClient], cluster: Cluster, listener: Listen
             if not agent.was_abandoned and (failure := await _verdict(agent, cluster)):
                 if failure.kind == "node_lost":
                     listener.warn(failure.message)
-                listener.lost(failure)
+                listener.lost(agent, failure)
         finally:
             agent.drained.set()
 
@@ -108,10 +108,11 @@ async def _verdict(agent: AgentClient, cluster: Cluster) -> Failure | None:
     if cluster.fault:
         return None
     if is_node_lost:
+        agent.is_node_lost = True
         how = "fell silent" if agent.fell_silent else "went down"
         message = f"node {offer.host} ({offer.address}) is lost: it {how}"
         rank = min(agent.ranks, default=None)
         advice = "Check the machine and its link. retry.node_losses lets a job go on by itself."
         return Failure("node_lost", message, -math.inf, rank, blame=Blame.LOST, advice=advice)
     message = f"the agent on {offer.host} {'fell silent' if agent.fell_silent else 'died'}"
-    return Failure("actor_lost", message, noticed, blame=Blame.LOST, advice=ACTOR_ADVICE)
+    return Failure("actor_lost", message, noticed, blame=Blame.LOST, advice=ACTOR_ADVICE, node=offer.name)

@@ -7,6 +7,7 @@ import dataclasses
 import errno
 import importlib.metadata
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -48,15 +49,24 @@ _NO_USAGE = RankRow(cpu_percent=None, memory_bytes=None, card_percent=None, card
 
 
 class Recorder:
-    def __init__(self, spec: JobSpec, writer: RunWriter, on_failure: Callable[[Failure], None]) -> None:
+    def __init__(
+        self,
+        spec: JobSpec,
+        writer: RunWriter,
+        on_failure: Callable[[Failure], None],
+        takes_over: bool = False,
+    ) -> None:
+        """Unless it takes over from a lost driver, the budget is fresh, and each node has a new chance."""
         stored = writer.run.stored_status()
+        fresh: dict[str, Any] = {"restarts": {}, "excluded_nodes": [], "spare_nodes": []}
+        stored = fresh | stored if takes_over else stored | fresh
         self.writer, self.status = writer, cast(Status, stored)
         self.trained_since = writer.run.trained_since()
         self.secrets = Secrets.of(spec)
         self.secrets.add_from(workdir.private_variables(Path(spec.workdir)))
         self.scores = Scores(spec.checkpoints.best, {int(step): v for step, v in stored["scores"].items()})
         goodput = Goodput(stored["goodput"], stored["furthest_step"], time.time())
-        self.nans = NanWatch(stored.get("non_finite"))
+        self.nans = NanWatch(stored.get("non_finite"), spec.retry.on_nan != "warn")
         self._progress = Progress(goodput, self.scores, Trend(stored.get("loss_trend", ())), self.nans)
         self._spec, self._on_failure = spec, on_failure
         self._written = self._patience = 0.0  # the status's last write, and how long after it the next is due
@@ -128,7 +138,7 @@ class Recorder:
             rows.append(row | {"phase": Phase.STARTING} | pids | _NO_USAGE)
         self.update(state="running", device=plan.device, ranks=rows, scheduler={"pid": None}, step=from_step)
         self._at_work, self._has_stepped = set(range(len(rows))), False
-        self._progress.begin_attempt(len(rows), -1 if from_step is None else from_step)
+        self._progress.begin_attempt([row["host"] for row in rows], -1 if from_step is None else from_step)
         self.event("attempt", attempt=attempt, ranks=len(rows), from_step=from_step)
         if table := plan.table:
             self._write(lambda: replace_file(self.writer.run.table_file, table, sync=False))
@@ -139,7 +149,7 @@ class Recorder:
         for when, step, values in points:
             if named := self._progress.observe(rank, when, step, values):
                 self._warn_of(named)
-            if warning := self._progress.judge_losses(rank, step, values):
+            for warning in self._progress.judge_losses(rank, step, values):
                 self.warn(warning)
             self._phase.stepped(rank, step)
         row = self.status["ranks"][rank]
@@ -184,8 +194,13 @@ class Recorder:
         self._progress.goodput.restarting()
         self._cannot_write = False  # if it still cannot, the next attempt fails with that as its cause
         cause = self._describe(restart.cause)
+        self.update(restarts=dict(Counter(self.status["restarts"]) + Counter([cause["kind"]])))
         self.event("restart", attempt=self.status["attempts"], cause=cause, delay=restart.delay)
         return cause
+
+    def growing(self) -> None:
+        self._progress.goodput.restarting()
+        self.event("grow", attempt=self.status["attempts"])
 
     def flush(self, now: float | None = None) -> None:
         """Write the status if that is due."""
@@ -263,7 +278,8 @@ class Recorder:
             "traceback": failure.traceback,
             "last_lines": failure.last_lines,
             "advice": failure.advice,
-            **{name: row.get(name) for name in ("host", "device", "step")},
+            **{name: row.get(name) for name in ("host", "device")},
+            "step": row.get("step") if failure.step is None else failure.step,
             "same_on": cause.same,
             "others": [{"ranks": ranks, "message": message} for ranks, message in cause.others],
             "gave_up": cause.verdict,

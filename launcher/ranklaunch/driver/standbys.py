@@ -14,7 +14,7 @@ from ranklaunch.agent.warm_start.standby import Standby, confinement
 from ranklaunch.background import every
 from ranklaunch.cluster.bundle import unpack_code
 from ranklaunch.cluster.interface import Cluster
-from ranklaunch.driver.agent_client import AgentClient
+from ranklaunch.driver.agent_client import AgentClient, AgentLost
 from ranklaunch.errors import LaunchError
 from ranklaunch.plan import environment
 from ranklaunch.plan.binding import Node, Plan
@@ -53,16 +53,15 @@ class Standbys:
 
     async def ensure(self, plan: Plan, agents: Sequence[AgentClient]) -> list[str | None]:
         """Each node's standby, started unless it runs already; None where the ranks start plainly."""
-        orders = [
-            None
-            if self._has_given_up
-            else standby_order(self._spec, plan.device, node, node.cards, [rank.cpus for rank in ranks])
-            for node, ranks in zip(plan.nodes, plan.ranks_by_node(), strict=True)
-        ]
+        orders = self._orders(plan)
         own = next((order for node, order in zip(agents, orders, strict=True) if node.is_local), None)
         if self._guess and self._guess[0] != own:
             self._drop_guess()
         return await every(map(self._ensure_on, agents, orders))
+
+    async def ensure_on_spare(self, agent: AgentClient, alone: Plan) -> None:
+        with contextlib.suppress(AgentLost, LaunchError):  # if it is needed, that is tried again
+            await self._ensure_on(agent, self._orders(alone)[0])
 
     def give_up(self) -> None:
         """An attempt ended while a rank still waited for the import, which may never end."""
@@ -75,6 +74,14 @@ class Standbys:
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def _orders(self, plan: Plan) -> list[StandbyOrder | None]:
+        return [
+            None
+            if self._has_given_up
+            else standby_order(self._spec, plan.device, node, node.cards, [rank.cpus for rank in ranks])
+            for node, ranks in zip(plan.nodes, plan.ranks_by_node(), strict=True)
+        ]
 
     def _drop_guess(self) -> None:
         if self._guess:

@@ -1,29 +1,35 @@
 """The nodes of a job, each with its agent: reserved, set up, holding its cards, and bound to ranks.
 
-It outlives attempts, so a restart costs only the training processes.
+It outlives attempts, so a restart costs only the training processes. A spare node is as ready as the
+others, but has no ranks until it takes the place of one.
 """
 
 import asyncio
-import random
+import contextlib
 import sys
 import time
 from dataclasses import replace
 from functools import partial
 
-from ranklaunch.background import a_few_at_a_time, every
+from ranklaunch.background import every
 from ranklaunch.cluster.interface import Cluster, Reservation
+from ranklaunch.control.failures import Failure
 from ranklaunch.driver import reservation, tables
-from ranklaunch.driver.agent_client import AgentClient
+from ranklaunch.driver.agent_client import AgentClient, AgentLost
 from ranklaunch.driver.code import Code
 from ranklaunch.driver.inputs import Inputs
+from ranklaunch.driver.meeting import write_table
 from ranklaunch.driver.polling import Listener, poll
 from ranklaunch.driver.standbys import Standbys
 from ranklaunch.errors import LaunchError
 from ranklaunch.plan import binding, cards, environment, placement
 from ranklaunch.plan.binding import Node, Plan
+from ranklaunch.plan.placement import NodeName
 from ranklaunch.plan.ranktable import RankTable
 from ranklaunch.spec.model import Device, JobSpec
+from ranklaunch.text import some_of
 from ranklaunch.wire import requests as rq
+from ranklaunch.wire.events import ActorLost, News
 
 _SETUP_SECONDS = 900.0
 
@@ -37,6 +43,9 @@ class WorkerGroup:
         self.code = Code(spec)
         self.standbys = Standbys(spec, listener.tell)
         self.agents: list[AgentClient] = []  # in the order of the plan's nodes
+        self.spares: list[AgentClient] = []  # and those that have lost their place to one
+        self.nodes: dict[AgentClient, Node] = {}  # of both
+        self.excluded: dict[NodeName, str] = {}  # each with the reason
         self._is_assembled = self._was_assembled = False
         self.has_saves = False  # frequent ones, in the nodes' scratch folders
         self.table: RankTable | None = None
@@ -47,9 +56,27 @@ class WorkerGroup:
         self._inputs = Inputs(spec, cluster.users_environment | spec.env, listener.tell)
 
     @property
+    def has_nodes(self) -> bool:
+        return self._is_assembled and self._cluster.is_open
+
+    @property
     def is_ready(self) -> bool:
-        is_whole = all(agent.has_all_actors and not agent.is_lost for agent in self.agents)
-        return self._is_assembled and self._cluster.is_open and is_whole
+        return self.has_nodes and all(map(self._is_usable, self.agents))
+
+    @property
+    def members(self) -> list[tuple[AgentClient, Node]]:
+        """The nodes that can take ranks, with the spares."""
+        return [(agent, node) for agent, node in self.nodes.items() if self._is_usable(agent)]
+
+    @property
+    def lacks_nodes(self) -> bool:
+        """That are neither here nor excluded."""
+        here = {agent.name for agent in self.nodes if not agent.is_lost}
+        return len(here | self.excluded.keys()) < self.wanted_nodes + self.spec.resources.spare_nodes
+
+    @property
+    def ready_spares(self) -> list[AgentClient]:
+        return list(filter(self._is_usable, self.spares))
 
     @property
     def generates_table(self) -> bool:
@@ -65,26 +92,64 @@ class WorkerGroup:
             self.agents, prepared = [self.agents[i] for i in order], [prepared[i] for i in order]
         if self.device != "cpu":
             prepared = await every(self.with_cards(index, node) for index, node in enumerate(prepared))
-        if self.device == "ascend" and not self.table:  # a table lists a super pod's servers together
-            pods = [next(iter(node.cards.values()))["super_pod_id"] for node in prepared]
-            order = sorted(range(len(pods)), key=lambda index: pods.index(pods[index]))
-            self.agents, prepared = [self.agents[i] for i in order], [prepared[i] for i in order]
-        self.plan = binding.bind(self.spec, self.device, prepared, self.table)
+        everyone, self.nodes = self.agents, dict(zip(self.agents, prepared, strict=True))
+        self.agents, self.spares = everyone[: self.wanted_nodes], everyone[self.wanted_nodes :]
+        self._bind()
         if stages_inputs and self.spec.inputs:
             await self.standbys.ensure(self.plan, self.agents)  # they import meanwhile
-            staged = await self._inputs.stage(self.agents, prepared)
-            prepared = [replace(node, inputs=paths) for node, paths in zip(prepared, staged, strict=True)]
-            self.plan = replace(self.plan, nodes=prepared)
+            staged = await self._inputs.stage(everyone, prepared)
+            for agent, paths in zip(everyone, staged, strict=True):
+                self.nodes[agent] = replace(self.nodes[agent], inputs=paths)
+            self._bind()
+        for agent in self.spares:  # what would keep it from serving is told now
+            binding.bind(self.spec, self.device, [self.nodes[agent]])
         for warning in self.plan.warnings:
             self.listener.warn(warning)
-        for agent, ranks in zip(self.agents, self.plan.ranks_by_node(), strict=True):
-            agent.ranks = [rank.rank for rank in ranks]
-        if self.plan.table:
-            paths, text = map(environment.table_path, prepared), self.plan.table.encode()
-            await a_few_at_a_time(
-                agent.ask(rq.Write(path, 0, text)) for agent, path in zip(self.agents, paths, strict=True)
-            )
+        await write_table(self.plan, self.agents)
         self._is_assembled = self._was_assembled = True
+        if self.spares:
+            self.listener.tell(f"spare: {some_of([agent.host for agent in self.spares])}")
+        if len(self.spares) < (wanted := self.spec.resources.spare_nodes):
+            self.listener.warn(
+                f"resources.spare_nodes asks for {wanted}, and {len(self.spares)} could be had"
+            )
+
+    async def bring_in_spares(self) -> bool:
+        """In place of the nodes that are lost or excluded. False if the group must be assembled anew."""
+        leaving = [agent for agent in self.agents if not self._is_usable(agent)]
+        is_nodes_fault = all(agent.is_node_lost or agent.name in self.excluded for agent in leaving)
+        if not (self.has_nodes and is_nodes_fault and len(leaving) <= len(self.ready_spares)):
+            return False
+        for agent in self.agents if self.has_saves else ():  # parts of two attempts must not make one save
+            with contextlib.suppress(AgentLost, LaunchError):
+                await agent.ask(rq.KeepOnlySave(agent.ranks, None))
+        for old, new in zip(leaving, self.ready_spares, strict=False):
+            self.listener.tell(f"the spare {new.host} takes the place of {old.host}")
+            self.agents[self.agents.index(old)], self.spares[self.spares.index(new)] = new, old
+            old.ranks = []
+        self._bind()
+        await write_table(self.plan, self.agents)
+        return self.is_ready
+
+    async def warm_the_spares(self) -> None:
+        await every(
+            self.standbys.ensure_on_spare(agent, binding.bind(self.spec, self.device, [self.nodes[agent]]))
+            for agent in self.ready_spares
+        )
+
+    async def finds_free_nodes(self, count: int, seek_lost_nodes: bool = False) -> bool:
+        """Beside its own."""
+        own = {agent.offer.id for agent in self.nodes if not agent.is_lost}
+        offers = await self._cluster.offers(seek_lost_nodes)
+        others = [offer for offer in offers if offer.id not in own and offer.name not in self.excluded]
+        counts = [self.spec.resources.ranks_on_each_node] * count
+        return await reservation.is_free(
+            placement.bundles(self.spec, self.device, counts, others, None), self._cluster
+        )
+
+    def dissolve(self) -> None:
+        """So that the next attempt assembles it anew."""
+        self._is_assembled = False
 
     async def reserve(self) -> None:
         spec, cluster, tell = self.spec, self._cluster, self.listener.tell
@@ -97,11 +162,14 @@ class WorkerGroup:
         if not self._was_assembled:  # else it keeps its device, though the nodes that had one may be lost
             self.device, reason = placement.choose_device(spec, await cluster.offers(), self.table)
             tell(f"device: {self.device} ({placement.COLLECTIVES[self.device]}); {reason}")
-        counts = placement.ranks_by_node(spec, self.table, len(cluster.target.hosts) or 1)
+        spares = 0 if self.table else spec.resources.spare_nodes
+        counts = placement.ranks_by_node(spec, self.table, max(1, len(cluster.target.hosts) - spares))
         self.wanted_ranks, self.wanted_nodes = sum(counts), len(counts)
-        may_wait = self._was_assembled or cluster.target.nodes_may_come
-        bundles_among = partial(placement.bundles, spec, self.device, counts, table=self.table)
-        self._reservation, offers = await reservation.reserve(spec, bundles_among, cluster, may_wait, tell)
+        bundles_among = partial(
+            placement.bundles, spec, self.device, counts + counts[:1] * spares, table=self.table
+        )
+        wish = reservation.Wish(bundles_among, len(counts), self.excluded, is_first=not self._was_assembled)
+        self._reservation, offers = await reservation.reserve(spec, wish, cluster, tell)
         self.agents = list(map(AgentClient, await self._reservation.start_actors(offers)))
         if self.device == "ascend":  # MindSpore wants ranks in the dictionary order of the server ids
             self.agents.sort(key=lambda agent: agent.offer.address)
@@ -110,7 +178,8 @@ class WorkerGroup:
             self.agents.sort(key=lambda agent: places[agent.offer.id])
         else:
             self.agents.sort(key=lambda agent: (not agent.is_local, agent.offer.address))
-        self._polling = self.listener.spawn(poll(self.agents, cluster, self.listener))
+        listener = replace(self.listener, news=self._hear, lost=self._lose)
+        self._polling = self.listener.spawn(poll(list(self.agents), cluster, listener))
         await every(map(self._describe, self.agents))
         self.standbys.check_guess(self.agents)
 
@@ -142,7 +211,11 @@ class WorkerGroup:
         claimed: dict[str, str] = {}
         while True:
             chosen = inventory.choose(
-                node.ranks, asked, preferred, claimed, several_nodes=len(self.agents) > 1
+                node.ranks,
+                asked,
+                preferred,
+                claimed,
+                several_nodes=min(len(self.agents), self.wanted_nodes) > 1,
             )
             if not (taken := await agent.ask(rq.ClaimCards(self.device, chosen))):
                 break
@@ -152,25 +225,41 @@ class WorkerGroup:
         node = replace(node, cards={entry: inventory.cards[entry] for entry in chosen})
         return await self._with_addresses(agent, node) if self.generates_table else node
 
-    async def claim_ports(self, count: int, within: range) -> list[int]:
-        """The same consecutive ports on every node."""
-        for _ in range(50):
-            first = random.randrange(within.start, within.stop - count, count) if count else 0
-            ports = list(range(first, first + count))
-            if not count or all(await every(agent.ask(rq.ClaimPorts(ports)) for agent in self.agents)):
-                return ports
-        raise LaunchError(
-            f"found no {count} free port(s) from {within.start} to {within.stop - 1}. Free some."
-        )
-
     async def release(self) -> None:
         if self._polling:
             self._polling.cancel()
-        await asyncio.gather(*(agent.close() for agent in self.agents))
-        self.agents, self._is_assembled, self.has_saves = [], False, False
+        await asyncio.gather(*(agent.close() for agent in (*self.agents, *self.spares)))
+        self.agents, self.spares, self.nodes = [], [], {}
+        self._is_assembled = self.has_saves = False
         if self._reservation:
             await self._reservation.release()
             self._reservation = None
+
+    def _is_usable(self, agent: AgentClient) -> bool:
+        return agent.is_whole and agent.name not in self.excluded
+
+    def _bind(self) -> None:
+        if self.device == "ascend" and not self.table:  # a table lists a super pod's servers together
+            self.agents.sort(key=lambda agent: agent.offer.address)
+            pods = {a: next(iter(self.nodes[a].cards.values()))["super_pod_id"] for a in self.agents}
+            order = list(dict.fromkeys(pods.values()))
+            self.agents.sort(key=lambda agent: order.index(pods[agent]))
+        self.plan = binding.bind(self.spec, self.device, [self.nodes[a] for a in self.agents], self.table)
+        for agent, ranks in zip(self.agents, self.plan.ranks_by_node(), strict=True):
+            agent.ranks = [rank.rank for rank in ranks]
+
+    def _hear(self, agent: AgentClient, news: News) -> None:
+        if agent.ranks or not self._is_assembled:
+            self.listener.news(agent, news)
+        elif agent.has_all_actors and any(isinstance(event, ActorLost) for event in news.events):
+            agent.has_all_actors = False
+            self.listener.warn(f"{agent.host} is no spare any more: one of its actors is lost")
+
+    def _lose(self, agent: AgentClient, failure: Failure) -> None:
+        if agent.ranks or not self._is_assembled:
+            self.listener.lost(agent, failure)
+        elif not agent.is_node_lost:  # that has been told
+            self.listener.warn(f"{failure.message}, so it is no spare any more")
 
     async def _describe(self, agent: AgentClient) -> None:
         before, agent.facts, after = time.time(), await agent.ask(rq.Describe()), time.time()

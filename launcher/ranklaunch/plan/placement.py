@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ranklaunch.errors import InputError
 from ranklaunch.plan.cards import MASK_VARIABLE
@@ -17,6 +18,13 @@ COLLECTIVES = {"ascend": "HCCL", "gpu": "NCCL", "cpu": "MCCL"}
 TOKEN_CPUS = 0.01
 
 
+class NodeName(NamedTuple):
+    """Unlike its id in Ray, this outlasts a reboot."""
+
+    host: str
+    address: str
+
+
 @dataclass(frozen=True)
 class Offer:
     """A node of the cluster, with all that it has, free or not."""
@@ -25,6 +33,10 @@ class Offer:
     host: str
     address: str
     resources: Mapping[str, float]
+
+    @property
+    def name(self) -> NodeName:
+        return NodeName(self.host, self.address)
 
 
 @dataclass(frozen=True)

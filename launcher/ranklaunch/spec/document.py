@@ -211,7 +211,7 @@ class Document:
             return text
         if text in _NULLS:
             return None
-        if path[0] in _TEXT_FIELDS:
+        if path[0] in _TEXT_FIELDS or (path[0], path[-1]) == ("retry", "match"):
             return text
         if text.lower() in ("true", "false"):
             return text.lower() == "true"

@@ -123,6 +123,7 @@ def _unknown_field(path: FieldPath, params: object) -> str:
         return f"unknown field. {remedy}"
     if ":" in str(path[-1]) or "=" in str(path[-1]):
         return "unknown field. Write name: value, with a space after the colon."
+    path = tuple(part for part in path[:-1] if isinstance(part, str)) + path[-1:]  # without a list's index
     known = [other for other, _ in fields_of(JobSpec)]
     beside = [str(other[-1]) for other in known if other[:-1] == path[:-1]]
     name = str(path[-1]).lower()

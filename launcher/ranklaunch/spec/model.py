@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
 
-from ranklaunch.spec.limits import MAX_PATTERNS
+from ranklaunch.spec.limits import MAX_PATTERNS, MAX_RANKS
 from ranklaunch.spec.values import (
     Cadence,
     Command,
@@ -23,6 +23,7 @@ from ranklaunch.spec.values import (
     Pattern,
     Place,
     SbatchOption,
+    Search,
     SlurmTime,
     Switch,
     Text,
@@ -55,7 +56,9 @@ class Resources(Section):
         "auto", "`ascend`, `gpu` or `cpu`; `auto` takes the first of these that is found"
     )
     nodes: Count | None = _field(
-        None, "Number of nodes", shown="as many as `--hosts` or the rank table names, else 1"
+        None,
+        "Number of nodes",
+        shown="as many as the rank table or, less the spares, `--hosts` names; else 1",
     )
     ranks_per_node: Count | None = _field(
         None, "Ranks on each node", shown="as many as `devices` or the rank table names, else 1"
@@ -66,6 +69,9 @@ class Resources(Section):
         shown="any free cards",
     )
     min_nodes: Count | None = _field(None, "The fewest nodes with which the job may run", shown="all")
+    spare_nodes: Annotated[int, Field(ge=0, le=MAX_RANKS)] = _field(
+        0, "Further nodes that wait ready, to take the ranks of one that is lost or bad"
+    )
     cpus_per_rank: Annotated[float, Field(ge=0.01, allow_inf_nan=False)] | None = _field(
         None, "CPUs to reserve for each rank. Without it, ranks may outnumber cores"
     )
@@ -84,13 +90,29 @@ class Ascend(Section):
     bind_cpus: Switch = _field(True, "Bind each rank to a share of the CPUs near its card")
 
 
+class Rule(Section):
+    match: Search | None = _field(None, "Text, or a regular expression, in the failed rank's last lines")
+    exit_code: Annotated[int, Field(ge=1, le=255)] | None = _field(None, "The failed rank's exit code")
+    then: Annotated[Literal["fail", "restart", "replace_node"], Word] = _field(
+        ..., "`fail`, `restart` or `replace_node`"
+    )
+
+
 class Retry(Section):
     max: Annotated[int, Field(ge=0)] = _field(0, "Restarts after a failure")
-    node_losses: Annotated[int, Field(ge=0)] = _field(0, "Lost nodes to survive, counted apart from `max`")
+    node_losses: Annotated[int, Field(ge=0)] = _field(
+        0, "Lost nodes to survive, counted apart from `max`; at least one for each spare"
+    )
     without_progress: Annotated[int, Field(ge=1)] = _field(
         5, "Give up after this many attempts in a row that got no further"
     )
     backoff: Duration = _field(1.0, "The first wait after an attempt that got no further")
+    on_nan: Annotated[Literal["warn", "stop", "replay"], Word] = _field(
+        "warn", "When a loss is not finite: `warn`, `stop`, or `replay` from the checkpoint before"
+    )
+    rules: Annotated[list[Rule], Field(max_length=MAX_PATTERNS)] = _field(
+        [], "A list; the first rule that fits a failure decides what follows"
+    )
 
 
 class Timeouts(Section):
@@ -217,6 +239,15 @@ class JobSpec(Section):
     warm_start: Switch = _field(True, "Start ranks from a process that has imported the framework ahead")
     slurm: Slurm = _field(Slurm(), "For `launch submit --to slurm`")
     kubernetes: Kubernetes = _field(Kubernetes(), "For `launch submit --to k8s`")
+
+    @property
+    def node_losses(self) -> int:
+        return max(self.retry.node_losses, self.resources.spare_nodes)
+
+    @property
+    def survives_its_driver(self) -> bool:
+        """Once it is submitted to a cluster."""
+        return bool(self.retry.max or self.node_losses)
 
 
 def section_of(field: FieldInfo) -> type[Section] | None:

@@ -59,6 +59,9 @@ def problems(spec: JobSpec) -> Iterator[Problem]:
             yield ("env", name), f"the launcher sets this for each rank. Remove it{instead}."
         elif not re.fullmatch(r"[^=:\s\0]+", name):
             yield ("env", name), "is not a variable's name. Write NAME: value, with a space after the colon."
+    for index, rule in enumerate(spec.retry.rules):
+        if rule.match is None and rule.exit_code is None:
+            yield ("retry", "rules", index), "does not say when it applies. Add match or exit_code."
     yield from _watch_problems(spec)
     if spec.checkpoints.every and spec.run:
         yield from _every_problems(spec, spec.run)
@@ -175,6 +178,8 @@ def _resource_problems(spec: JobSpec) -> Iterator[Problem]:
     if has_table and not os.path.exists(spec.ascend.rank_table):
         remedy = "Give auto, none, or a path relative to the spec file."
         yield ("ascend", "rank_table"), f"{spec.ascend.rank_table} does not exist. {remedy}"
+    if has_table and resources.spare_nodes:
+        yield ("resources", "spare_nodes"), "ascend.rank_table fixes the nodes. Remove one of them."
     if resources.min_nodes is not None:
         field = ("resources", "min_nodes")
         if has_table or spec.checkpoints.ranks == "all":
@@ -182,7 +187,7 @@ def _resource_problems(spec: JobSpec) -> Iterator[Problem]:
             yield field, f"{fixed_by} fixes the number of ranks. Remove one of them."
         elif resources.min_nodes > (resources.nodes or 1):
             yield field, f"is more than resources.nodes ({resources.nodes or 1}). Lower it."
-    if (resources.nodes or 1) * resources.ranks_on_each_node > MAX_RANKS:
+    if ((resources.nodes or 1) + resources.spare_nodes) * resources.ranks_on_each_node > MAX_RANKS:
         yield ("resources",), f"asks for more than {MAX_RANKS:,} ranks. Lower nodes or ranks_per_node."
 
 

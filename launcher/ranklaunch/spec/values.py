@@ -78,12 +78,17 @@ def _absolute_or_inside(pattern: str) -> str:
     return pattern if pattern.startswith("/") and pattern.strip("/") else _inside_working_folder(pattern)
 
 
-def _metric_pattern(pattern: str) -> str:
+def _regular_expression(pattern: str) -> str:
     try:
-        groups = re.compile(pattern).groupindex
+        re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"not a regular expression: {error}") from None
-    if not groups:
+        remedy = "Put a backslash before a sign that is meant as it stands"
+        raise ValueError(f"not a regular expression: {error}. {remedy}") from None
+    return pattern
+
+
+def _metric_pattern(pattern: str) -> str:
+    if not re.compile(_regular_expression(pattern)).groupindex:
         raise ValueError(r"needs a named group for each metric, as in 'acc=(?P<acc>\S+)'")
     return pattern
 
@@ -157,6 +162,7 @@ Cadence = Annotated[int | str, BeforeValidator(_cadence)]
 Glob = Annotated[str, AfterValidator(_inside_working_folder)]
 GlobAnywhere = Annotated[str, AfterValidator(_absolute_or_inside)]
 Pattern = Annotated[str, AfterValidator(_metric_pattern)]
+Search = Annotated[Text, AfterValidator(_regular_expression)]
 SbatchOption = Annotated[Line, AfterValidator(_sbatch_option)]
 SlurmTime = Annotated[Line, AfterValidator(_slurm_time)]
 Command = Annotated[str | list[str], BeforeValidator(_command)]

@@ -170,9 +170,9 @@ class CheckpointStore:
         (self.root / str(name)).rename(doomed)
         shutil.rmtree(doomed, ignore_errors=True)
 
-    def quarantine(self, step: int) -> Path:
-        """A damaged checkpoint is moved, not deleted: part of it may still be of use."""
-        return (self.root / str(step)).rename(self.root / f"damaged-{step}-{time.time_ns()}")
+    def quarantine(self, step: int, why: str = "damaged") -> Path:
+        """A bad checkpoint is moved, not deleted: part of it may still be of use."""
+        return (self.root / str(step)).rename(self.root / f"{why}-{step}-{time.time_ns()}")
 
     def recover(self) -> None:
         """Clear away what an interrupted commit or prune left."""

@@ -8,7 +8,7 @@ from typing import Any
 from ranklaunch.curves import Curve, json_number
 
 # Keys of the status that nothing else in the folder shows. A `status` event records each change of them.
-RECORDED_KEYS = ("device", "total_steps", "epochs", "scores", "best_step", "rescue_folders")
+RECORDED_KEYS = ("device", "total_steps", "epochs", "scores", "best_step", "rescue_folders", "excluded_nodes")
 _NO_RANK = dict.fromkeys(("host", "device", "pid", "supervisor_pid", "agent_pid", "phase"))
 
 

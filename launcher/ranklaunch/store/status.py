@@ -30,12 +30,21 @@ class RescueFolder(TypedDict, total=False):
     is_away: bool  # its host was missing among the nodes, and the user has been told
 
 
+class ExcludedNode(TypedDict):
+    host: str
+    address: str
+    reason: str
+
+
 class Status(TypedDict, total=False):
     state: str
     exit_code: int | None
     cause: dict[str, Any] | None
     ended: float | None
     attempts: int
+    restarts: dict[str, int]
+    excluded_nodes: list[ExcludedNode]
+    spare_nodes: list[str]
     phase: Phase | None
     device: str | None
     ranks: list[RankRow]

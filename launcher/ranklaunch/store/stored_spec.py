@@ -37,17 +37,22 @@ def text_to_resume(run: RunFolder) -> str:
     start = run.last_start()
     was_at = RunFolder(Path(start.get("place", run.place).partition(":")[2]))
     if named == was_at.workdir_copy and was_at.path != run.path:
-        return with_own_workdir(run, stored)
+        return _with_own_workdir(run, stored)
     if os.path.isdir(named):
         return stored
     moved = _moved_along(named, was_at.path, run.path)
     if moved and (is_built_in or any((moved / name).exists() for name in start["code"])):
         return moved_to(moved, stored)
-    return with_own_workdir(run, stored) if is_built_in or run.packed_workdir.exists() else stored
+    return _with_own_workdir(run, stored) if is_built_in or run.packed_workdir.exists() else stored
 
 
-def with_own_workdir(run: RunFolder, stored: str) -> str:
+def _with_own_workdir(run: RunFolder, stored: str) -> str:
     """Unpack the workdir that the folder carries, and return the stored spec for that copy."""
+    unpack_own_workdir(run)
+    return moved_to(run.workdir_copy, stored)
+
+
+def unpack_own_workdir(run: RunFolder) -> None:
     try:
         if not run.workdir_copy.is_dir() and run.packed_workdir.exists():
             workdir.unpack(run.packed_workdir, run.workdir_copy)
@@ -56,7 +61,6 @@ def with_own_workdir(run: RunFolder, stored: str) -> str:
         raise LaunchError(
             f"cannot write {run.workdir_copy}: {error.strerror}. Resume a copy of the run that you may write."
         ) from None
-    return moved_to(run.workdir_copy, stored)
 
 
 def _moved_along(old_workdir: Path, old_run: Path, new_run: Path) -> Path | None:

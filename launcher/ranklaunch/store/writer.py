@@ -99,15 +99,19 @@ class RunWriter:
             remedy = "Free some space or mend its permissions; --run-dir or LAUNCH_RUNS_DIR chooses another."
             raise InputError(f"cannot write the run folder {run.path}: {error.strerror}. {remedy}") from None
 
+    def mend(self) -> None:
+        """What the death of the last driver may have left."""
+        self.run.checkpoints.recover()
+        self.run.reserve_file.write_bytes(os.urandom(_RESERVE_BYTES))
+        if _is_torn(self.run.events_file):
+            append(self.run.events_file, b"\n")
+
     def _begin(self, spec_text: str, status: Mapping[str, Any]) -> None:
         """Make the folder ready for a driver, the first or a later one."""
         run = self.run
         run.requests.mkdir(exist_ok=True)
         self.take_requests()
-        run.checkpoints.recover()
-        run.reserve_file.write_bytes(os.urandom(_RESERVE_BYTES))
-        if _is_torn(run.events_file):
-            append(run.events_file, b"\n")  # torn when the last driver died
+        self.mend()
         replace_file(run.spec_file, spec_text)
         status = {key: value for key, value in status.items() if key != "rebuilt"}
         self.write_status(

@@ -132,6 +132,15 @@ class KubeRayRun(RayRun):
             raise Unreachable(f"cannot reach the job's Ray cluster: {error}. {remedy}") from None
         return _ForwardedApi(self._namespace, str(cluster), base64.b64decode(token).decode())
 
+    def copy_into(self, folder: Path, wanted: Collection[str]) -> dict[str, Any]:
+        status = super().copy_into(folder, wanted)
+        if status["state"] == "lost":
+            with contextlib.suppress(Unreachable):
+                if self._ray_job().get("jobDeploymentStatus") in (*_BEFORE_THE_CLUSTER, "Running"):
+                    vars(self).pop("api", None)  # a new cluster follows
+                    return status | {"state": "pending"}
+        return status
+
     def request(self, kind: str) -> str:
         if kind == "stop" and self._ray_job().get("jobDeploymentStatus") in _BEFORE_THE_CLUSTER:
             self.kubectl("delete", "rayjob", manifest.object_name(self.run_id))

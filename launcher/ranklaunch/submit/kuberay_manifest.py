@@ -56,6 +56,8 @@ def ray_job(spec: JobSpec, nodes: int, run_id: str, secret_names: Iterable[str])
             "entrypoint": f"exec python3 {_MOUNT}/{_PACKAGE} run-when-nodes-come",
             "runtimeEnvYAML": yaml.safe_dump({"env_vars": time_to_stop(spec.timeouts.stop)}),
             "submissionMode": "HTTPMode",
+            # The run goes on in a new cluster, from its mirror.
+            **({"backoffLimit": spec.node_losses} if spec.storage and spec.node_losses else {}),
             "shutdownAfterJobFinishes": True,
             "ttlSecondsAfterFinished": math.ceil(settings.keep_for),
             "rayClusterSpec": {

@@ -9,7 +9,7 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +83,13 @@ class RayJobsSubmission:
         run = RayRun(f"{self._api.address}/{order.run_id}", submitted_root() / order.run_id, self._api)
         with order.remembered_in(run):
             self._api.submit(self._request(order.secrets))
+        if order.spec.storage and order.spec.node_losses:
+            run.send_again = self._send_again
         return run
+
+    def _send_again(self) -> None:
+        self._api.upload(package.package_name(self._archive), self._archive)
+        self._api.submit(self._request(self._order.secrets))
 
     def _request(self, variables: Mapping[str, str]) -> dict[str, Any]:
         variables = {**variables, **time_to_stop(self._order.spec.timeouts.stop)}
@@ -91,6 +97,9 @@ class RayJobsSubmission:
 
 
 class RayRun(CopiedRun):
+    # To a head that has come back empty. Nothing of ours outlives a head, but for the program that submitted.
+    send_again: Callable[[], None] | None = None
+
     def __init__(self, handle: str, folder: Path | None, api: JobsApi | None = None) -> None:
         super().__init__(handle, folder)
         self._given_api = api
@@ -155,6 +164,9 @@ class RayRun(CopiedRun):
 
     def _copy_from_head(self, folder: Path, wanted: Collection[str]) -> dict[str, Any]:
         job = self.api.job(self.run_id)  # before the folder, which a job that has ended will not make later
+        if job is None and self.send_again:
+            self.send_again()
+            job = self.api.job(self.run_id)
         while True:
             excerpt, payload = self._ask(
                 {"about": "files", "wanted": list(wanted), "have": copies.held(folder, wanted)}
@@ -171,7 +183,8 @@ class RayRun(CopiedRun):
                 )
             excerpts.apply(folder, excerpt, payload)
             if not excerpt["left"]:
-                return status
+                is_coming = status["state"] == "lost" and job and job["status"] in LIVE_JOB_STATES
+                return status | {"state": "pending"} if is_coming else status
 
     def _before_start(self, job: Mapping[str, Any] | None) -> dict[str, Any]:
         if job is None:

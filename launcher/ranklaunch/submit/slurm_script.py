@@ -35,7 +35,7 @@ def batch_script(spec: JobSpec, nodes: int, run_id: str, folder: Path, log: Path
     options |= {name: value for name, value in named.items() if value}
     if resources.cpus_per_rank:
         options["--cpus-per-task"] = str(math.ceil(resources.cpus_per_rank * ranks))
-    if spec.retry.node_losses:
+    if spec.node_losses:
         options["--no-kill"] = None
     asks_for_cards = any(option.startswith(("--gres", "--gpus")) for option in slurm.options)
     if resources.device in ("gpu", "ascend") and not asks_for_cards:

@@ -65,6 +65,7 @@ def panel(
     width, height = max(1, size.columns - 1), size.lines * 2 // 3 - 1
     lines = [_title(status, elapsed, width), _progress(status, width), _metrics(status, width)]
     lines += [_speed(status, checkpoint), *_stragglers(status)]
+    lines += [Text(f"{label} {text}", "yellow") for label, text in summary.troubles(status)]
     lines += _ranks(status, width, height - len(lines))
     console = Console(
         file=io.StringIO(), width=width, height=size.lines, force_terminal=True, color_system="standard"

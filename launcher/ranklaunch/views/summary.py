@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ranklaunch.control.pace import COMPUTE, DATA, SAMPLES, STEP
-from ranklaunch.text import rank_ranges
+from ranklaunch.text import rank_ranges, some_of
 from ranklaunch.views.terminal import harmless, one_line
 
 Status = Mapping[str, Any]
@@ -75,6 +75,9 @@ def closing(status: Status) -> str:
     rows += [("straggler", found["text"]) for found in stragglers[:_STRAGGLERS_SHOWN]]
     if others := rank_ranges(found["rank"] for found in stragglers[_STRAGGLERS_SHOWN:]):
         rows.append(("also slow", f"rank {others}"))
+    rows += troubles(status)
+    if status["state"] == "running" and (spares := status.get("spare_nodes")):
+        rows.append(("spare", some_of(spares)))
     rows.append(("run folder", status["path"]))
     rows += [(label, status[label]) for label in ("handle", "mirror") if status.get(label)]
     paths = {checkpoint["step"]: checkpoint["path"] for checkpoint in status["checkpoints"]}
@@ -89,6 +92,16 @@ def closing(status: Status) -> str:
     if is_unfinished and status.get("resumable", True):
         rows.append(("go on with", f"launch resume {shlex.quote(status.get('handle') or status['path'])}"))
     return "\n".join(f"{label:<11}{text}" for label, text in rows)
+
+
+def troubles(status: Status) -> Iterator[tuple[str, str]]:
+    """What an owner should see even while the run goes on, each with its label."""
+    if nan := status.get("non_finite"):
+        yield "not finite", f"{one_line(nan['name'])} since step {nan['step']}, first on rank {nan['rank']}"
+    for node in status.get("excluded_nodes", ()):
+        yield "excluded", one_line(f"{node['host']}: {node['reason']}")
+    if restarts := status.get("restarts"):
+        yield "restarts", ", ".join(f"{count} {kind}" for kind, count in restarts.items())
 
 
 def _rescue_folders(status: Status) -> Iterator[str]:

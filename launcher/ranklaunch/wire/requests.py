@@ -65,6 +65,10 @@ class RunCommand(Request[str]):
     seconds: float
 
 
+class EndCommands(Request[None]):
+    """Those of `RunCommand` that still run."""
+
+
 class Start(Request[None]):
     processes: Sequence[ProcessOrder]
     outputs: Mapping[int, OutputsOrder]  # by rank

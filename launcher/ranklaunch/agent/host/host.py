@@ -29,6 +29,7 @@ Meter = Callable[[list[int]], dict[int, Usage]]
 
 class Host:
     folders: FolderWatch | None = None
+    _ends_of_commands = 0
 
     def __init__(self, scratch: Path) -> None:
         self.scratch, self.claims = scratch, Claims()
@@ -94,7 +95,14 @@ class Host:
         return rq.Prepared(left.env, left.failed_lines, python=python, python_folder=folder)
 
     async def run(self, request: rq.RunCommand) -> str:
-        return (await run_to_end(request.argv, request.env, str(self.scratch), request.seconds))[1]
+        ends, cwd = self._ends_of_commands, str(self.scratch)
+        running = run_to_end(
+            request.argv, request.env, cwd, request.seconds, lambda: self._ends_of_commands > ends
+        )
+        return (await running)[1]
+
+    def end_commands(self) -> None:
+        self._ends_of_commands += 1
 
     def plan_rescue(self, folder: str, outputs: Mapping[int, OutputsOrder]) -> None:
         self._rescue_folder, self._outputs = folder, outputs

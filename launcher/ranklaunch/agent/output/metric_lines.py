@@ -41,6 +41,7 @@ _VALUE = re.compile(
     rf"{_IS}(?:loss:)?[\[(]? ?({NUMBER})",
     re.I | re.A,
 )
+_OVERFLOW = re.compile(r"\boverflow(?: cond)? ?[:=] ?true\b", re.I | re.A)
 _QUALIFIER = re.compile(r"\b[a-z]\w*[ /]$", re.I | re.A)
 _LOSS_SETTING = re.compile(r"^(?:lambda|weight|use)_|_(?:scale|weight|type|factor|coef)(?:_|$)", re.I | re.A)
 _TIME = re.compile(rf"(step|one step cost|epoch)[ _]time(?:{_IS}| )({NUMBER}) ?(ms|s)\b", re.I | re.A)
@@ -213,7 +214,7 @@ class MetricLines:
         values = _values(line, held_out)
         losses = [name for name in values if "loss" in name.lower() and not _LOSS_SETTING.search(name)]
         if (losses and (epoch or step or self._is_lone_loss(line, losses[0], doubted))) or (named and step):
-            found.values = values
+            found.values = values | ({"overflow": 1.0} if _OVERFLOW.search(line) else {})
         if held_out == len(line):
             found.values |= _times(line)
         elif not found.is_at_the_bar:

@@ -9,7 +9,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ranklaunch.agent.ranks import guard
@@ -165,14 +165,18 @@ class GuardedProcess:
 
 
 async def run_to_end(
-    argv: Sequence[str], env: Mapping[str, str], cwd: str, seconds: float
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: str,
+    seconds: float,
+    is_unwanted: Callable[[], bool] = lambda: False,
 ) -> tuple[int | None, str]:
     """A command's exit code and output. The code is None if the time ran out."""
     process = GuardedProcess(argv, env, cwd)
     deadline = time.monotonic() + seconds
     output = b""
     while not process.gone:
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or is_unwanted():
             process.kill()
         await process.wait_for_news(0.1)
         output = (output + b"".join(data for _, data in process.read()))[-_PIPE_BYTES:]

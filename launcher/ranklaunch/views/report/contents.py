@@ -9,6 +9,7 @@ from ranklaunch.store.paths import is_inside
 from ranklaunch.store.run import RunFolder
 from ranklaunch.views.metrics import standing_values
 from ranklaunch.views.report import curves, images, logs, ranks, settings, timeline
+from ranklaunch.views.summary import troubles
 
 # For the whole page, which they keep under 5 MB. Several runs share them evenly.
 _CURVE_POINTS = 24_000
@@ -42,6 +43,7 @@ class RunContents:
         self.remarks = [event for event in events if event["kind"] in ("note", "warning")]
         self.saves = {event["step"]: event for event in events if event["kind"] == "checkpoint"}
 
+        self.troubles = list(troubles(status))
         self.stragglers = status.get("stragglers", [])
         blamed = [status["cause"], *(attempt.cause for attempt in self.attempts), *self.stragglers]
         notable = {blame["rank"] for blame in blamed if blame}

@@ -69,6 +69,9 @@ def attempts_of(
         attempt = attempts[-1]
         if attempt.outcome != "lost":
             continue
+        if kind == "restart" and event["cause"]["kind"] == "driver_lost":  # told by the next driver
+            attempt.cause = event["cause"]
+            continue
         attempt.end = when
         if kind == "phase":
             attempt.phases.append((when, event["phase"]))
@@ -78,6 +81,8 @@ def attempts_of(
             attempt.saves.append(when)
         elif kind == "restart":
             attempt.outcome, attempt.cause = "failed", event["cause"]
+        elif kind == "grow":
+            attempt.outcome = "stopped"
         elif kind == "finished":
             attempt.outcome = event["state"]
     for attempt in attempts:
