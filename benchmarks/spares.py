@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.invocation import BIN, write_cpu_job
+from benchmarks.invocation import write_cpu_job
 from benchmarks.launchers import FOREVER, Trial
 from benchmarks.rows import Row, alternate
 

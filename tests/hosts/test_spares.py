@@ -79,7 +79,10 @@ def test_a_lost_node_gives_way_to_the_spare_and_a_bug_that_follows_its_rank_excl
     project.await_steps()
     hosts[1].kill_everything()
     console = project.finish(job, 9)
-    assert "the spare c takes the place of b" in console and console.count("starting their actors") == 1
+    until_the_restart = console.partition("attempt 2: starting")[0]
+    assert "the spare c takes the place of b" in until_the_restart
+    assert until_the_restart.count("starting their actors") == 1
+    assert "node c is excluded" in console and "node c is no longer excluded" in console  # b had come back
     assert (project.status("run")["attempts"], project.status("run")["excluded_nodes"]) == (5, [])
 
 

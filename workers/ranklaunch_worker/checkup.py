@@ -39,9 +39,9 @@ def all_reduce_with_mindspore() -> None:
     device = device_for(os.environ)
     mindspore.set_device(device.target)
     communication.init(device.backend)
-    own = mindspore.Tensor(numpy.full(_VALUES, communication.get_rank() + 1, numpy.float32))
-    reduce = mindspore.ops.AllReduce()
-    _check_and_time(lambda: reduce(own))
+    value, reduce = communication.get_rank() + 1, mindspore.ops.AllReduce()
+    own = {count: mindspore.Tensor(numpy.full(count, value, numpy.float32)) for count in (1, _VALUES)}
+    _check_and_time(lambda count: reduce(own[count]))
 
 
 def all_reduce_with_torch() -> None:
@@ -50,24 +50,27 @@ def all_reduce_with_torch() -> None:
     device, backend = _torch_device(os.environ["LAUNCH_DEVICE"], int(os.environ["LOCAL_RANK"]))
     torch.distributed.init_process_group(backend)
 
-    def reduce() -> Any:
-        total = torch.full([_VALUES], torch.distributed.get_rank() + 1.0, device=device)
+    def reduce(count: int) -> Any:
+        total = torch.full([count], torch.distributed.get_rank() + 1.0, device=device)
         torch.distributed.all_reduce(total)
         return total
 
     _check_and_time(reduce)
 
 
-def _check_and_time(reduce: Callable[[], Any]) -> None:
+def _check_and_time(reduce: Callable[[int], Any]) -> None:
     """The quickest of several, since a busy machine slows some down, and a bad link all."""
     size, seconds = int(os.environ["RANK_SIZE"]), []
     for _ in range(_REPEATS):
-        began, total = time.perf_counter(), reduce()
+        began, total = time.perf_counter(), reduce(_VALUES)
         first = float(total[0])  # which waits for the card
         seconds.append(time.perf_counter() - began)
     if not bool((total == (expected := sum(range(size + 1)))).all()):
         raise RuntimeError(f"the sum over {size} rank(s) is {first}, not {expected}")
     print(f"\n{ALL_REDUCE_TIMED}{min(seconds)}", flush=True)
+    # Between pairs there is no exit barrier, and a rank that leaves early can hang a peer that still reads.
+    float(reduce(1)[0])
+    time.sleep(0.5)
 
 
 def _torch_device(device: str, index: int) -> tuple[str, str]:
