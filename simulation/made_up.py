@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -121,6 +121,8 @@ class Rank:
 class Node(Host):
     """Its files are real. Its cards, ports and usage are made up, and it has no janitor."""
 
+    holders: Sequence[str] = ()  # of every card
+
     def __init__(self, scratch: Path, offer: Offer, ranks: int, program: Program) -> None:
         self.scratch, self.offer, self.claims = scratch, offer, Claims()
         self._private_folders = defaultdict(PrivateFolder)
@@ -138,7 +140,12 @@ class Node(Host):
             case rq.Describe():
                 return request.reply(replace(self._facts(), host=self.offer.host))
             case rq.SurveyCards():
-                return request.reply([bare_card(card, card) | {"chip": "910B"} for card in self.cards])
+                return request.reply(
+                    [
+                        bare_card(card, card) | {"chip": "910B", "holders": list(self.holders)}
+                        for card in self.cards
+                    ]
+                )
             case rq.FindCardAddresses(physical_ids=cards):
                 return request.reply({card: f"10.{card + 1}.{self.offer.address[5:]}" for card in cards})
             case rq.ClaimCards():

@@ -2,13 +2,13 @@
 
 import importlib.metadata
 import subprocess
-import venv
+import sys
 
 from packaging.requirements import Requirement
 
 
-def venv_with(package, folder):
-    venv.create(folder, symlinks=True)
+def venv_with(package, folder, python=sys.executable):
+    subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
     [site_packages] = folder.glob("lib/python*/site-packages")
     wanted = [package]
     for name in wanted:

@@ -142,6 +142,15 @@ def test_under_loss_scaling_only_a_lasting_nan_counts(drive, sign, last, state):
     assert (status["state"], stored(status)[-1]) == (state, 10 if state == "failed" else 60)
 
 
+@pytest.mark.parametrize(("error", "kind"), [("the loss is not finite", "nan"), ("bad label", "exception")])
+def test_a_trainer_that_gives_up_on_its_nan_has_failed_of_that(drive, error, kind):
+    async def program(rank):
+        await with_losses(nan_from(8), steps=10, loss_scale=8.0)(rank)
+        raise FloatingPointError(error)
+
+    assert drive(program, retry={"on_nan": "stop"})["cause"]["kind"] == kind
+
+
 def failing(error, times=99):
     async def program(rank):
         await rank.step(rank.attempt)

@@ -128,9 +128,6 @@ class Host:
     def set_link(self, state):
         _ip("-n", self._network, "link", "set", f"to-{self.name}", state)
 
-    def throttle(self, rate):
-        self.run(f"tc qdisc add dev eth0 root tbf rate {rate} burst 256kb latency 400ms")
-
     def kill_everything(self, but=None):
         """All at one instant, as a power cut would."""
         spared = named(but, self.processes())

@@ -10,8 +10,9 @@ import psutil
 import pytest
 from network import RECIPE, TWO_BY_TWO, Network
 
-from harness import each, named, wait_until, weights_of
+from harness import BIN, each, named, wait_until, weights_of
 from ranklaunch.cluster.private import HOST_LEASE_SECONDS
+from venvs import venv_with
 
 pytestmark = pytest.mark.cluster
 
@@ -69,7 +70,10 @@ def test_two_hosts_on_a_cluster_end_with_the_weights_of_one(project, pair, on_on
     assert weights_of(status) == on_one_host
 
 
-def test_two_hosts_over_ssh_end_with_the_weights_of_one(project, pair, on_one_host):
+def test_two_hosts_over_ssh_end_with_the_weights_of_one(project, pair, on_one_host, tmp_path_factory):
+    """Their Pythons differ in the patch number."""
+    other = venv_with("ray", tmp_path_factory.mktemp("patch"), BIN.parent / "other-patch/bin/python")
+    pair.ray_python = other / "bin/python"
     job = project.start(project.spec(**RECIPE, **TWO_BY_TWO), *pair.over_ssh(), "--run-dir", "run")
     project.await_steps()
     everything = [*pair.a.processes(), *pair.b.processes()]

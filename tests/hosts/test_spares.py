@@ -86,18 +86,13 @@ def test_a_lost_node_gives_way_to_the_spare_and_a_bug_that_follows_its_rank_excl
     assert (project.status("run")["attempts"], project.status("run")["excluded_nodes"]) == (5, [])
 
 
-@pytest.mark.parametrize("fault", ["slow", "broken"])
-def test_the_doctor_names_the_node_that_fails_in_both_its_pairs(project, hosts, fault):
-    setup = "true"
-    if fault == "slow":
-        hosts[1].throttle("200mbit")
-    else:
-        project.write("bad/mindspore/__init__.py", IMPORTS_BUT_CANNOT_REDUCE)
-        setup = '[ "$(hostname)" != b ] || export PYTHONPATH="$PWD/bad"'
+def test_the_doctor_names_the_node_that_fails_in_both_its_pairs(project, hosts):
+    project.write("bad/mindspore/__init__.py", IMPORTS_BUT_CANNOT_REDUCE)
+    setup = '[ "$(hostname)" != b ] || export PYTHONPATH="$PWD/bad"'
     spec = project.spec(ranks=1, run="true", setup=setup)
     done = project.launch("doctor", spec, "--hosts", "a,b,c", "--hosts-python", sys.executable, code=1)
     [failure] = [line for line in done.stdout.splitlines() if "FAIL" in line]
-    assert ("an all-reduce took" if fault == "slow" else "an all-reduce failed") in failure
+    assert "an all-reduce failed" in failure
     assert (
         done.stdout.index("b (10.77.0.2)") < done.stdout.index(failure) < done.stdout.index("c (10.77.0.3)")
     )

@@ -120,6 +120,13 @@ def test_diverged_replicas_are_told_and_forked_ranks_draw_their_own_numbers(proj
     assert len({project.output(rank).partition("drew")[2].split()[0] for rank in range(2)}) == 2
 
 
+def test_a_torch_that_has_no_card_is_told_so():
+    program = "import torch; from ranklaunch_worker.hook import device; print(device.of_torch())"
+    env = {"PYTHONPATH": str(ROOT / "workers"), "LAUNCH_DEVICE": "ascend"}
+    said = subprocess.run([TORCH / "python", "-c", program], env=env, capture_output=True, text=True).stdout
+    assert "this torch has no such card. Import torch_npu" in said
+
+
 def test_the_doctor_reduces_with_torch(project):
     project.write("train.py", "import torch")
     report = project.launch("doctor", "-n", 2, "--set", f"python={JOB['python']}", "train.py").stdout

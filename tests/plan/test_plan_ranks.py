@@ -135,10 +135,17 @@ def test_super_pods():
     }
 
 
-def test_a_card_without_an_address():
-    nodes = [node(1, mounted([4, 5]), card_addresses={4: "192.0.2.4"})]
-    with pytest.raises(LaunchError, match=r"card 5 on host1 has no address.*hccn_tool -i 5"):
-        binding.bind(job(), "ascend", nodes)
+def test_only_one_server_of_a_later_generation_does_without_addresses():
+    alone = node(1, mounted([4, 5], chip="910B3"), card_addresses={4: "192.0.2.4"})
+    [server] = json.loads(binding.bind(job(), "ascend", [alone]).table)["server_list"]
+    assert server["device"] == [{"device_id": "4", "rank_id": "0"}, {"device_id": "5", "rank_id": "1"}]
+    for nodes in (
+        [alone, node(2, mounted([4, 5]))],
+        [replace(alone, env={"HCCL_INTRA_ROCE_ENABLE": "1"})],
+        [node(1, mounted([4, 5], chip="910A"), card_addresses={4: "192.0.2.4"})],
+    ):
+        with pytest.raises(LaunchError, match=r"card 5 on host1 has no address.*hccn_tool -i 5"):
+            binding.bind(job(), "ascend", nodes)
     assert "RANK_TABLE_FILE" not in launches(job(ascend={"rank_table": "none"}), "ascend", nodes)[0]
 
 
@@ -162,6 +169,27 @@ def test_a_users_table_decides_the_ranks():
         binding.match_servers(table, [nodes[0], node(3, mounted([4, 5]))])
     with pytest.raises(InputError, match="the table decides"):
         placement.ranks_by_node(job(resources={"ranks_per_node": 2}), table, 1)
+
+
+def test_no_cpu_of_an_atlas_800t_a2_idles():
+    firsts = (144, 144, 96, 96, 0, 0, 48, 48)  # two cards name the same 24 cores
+    found = [
+        bare_card(card, card) | {"cpus": [*range(first, first + 24)]} for card, first in enumerate(firsts)
+    ]
+    inventory = cards.inventory("host", "ascend", found, 8, None)
+
+    def shares(chosen):
+        return cards.share_cpus(list(inventory.with_idle_cpus(chosen, range(192)).values()), range(192))
+
+    assert shares(list("01234567")) == [
+        tuple(range(at, at + 24)) for at in (144, 168, 96, 120, 0, 24, 48, 72)
+    ]
+    assert shares(list("45")) == shares(list("01234567"))[4:6]
+
+
+def test_the_lab_form_is_refused_by_name():
+    with pytest.raises(InputError, match=r'older "lab" form.*launch ranktable make'):
+        ranktable.parse_table('{"deploy_mode": "lab", "status": "completed", "group_list": [{}]}', "it")
 
 
 def test_cpu_shares():

@@ -25,6 +25,29 @@ def reference_loss(predictions, targets, masks):
     return np.nanmean(r**2) / 2, edges / 2
 
 
+@pytest.mark.parametrize("mode", ["pynative", "graph"])
+def test_the_convolution_for_ascend_gives_the_grouped_ones_values_and_gradients(mode):
+    import mindspore as ms
+
+    from ranklaunch_worker.recipes.midas.net import SplitConv
+
+    rng = np.random.default_rng(0)
+    x, weight = (ms.Tensor(rng.normal(size=shape), ms.float32) for shape in ((2, 8, 7, 7), (8, 2, 3, 3)))
+
+    def results(kind):
+        conv = kind(8, 8, 3, 2, "pad", 1, group=4, weight_init=weight)
+
+        def loss(x):
+            return (conv(x) ** 2).sum()
+
+        both = ms.value_and_grad(loss, 0, conv.trainable_params())
+        value, (of_x, [of_weight]) = (ms.jit(both) if mode == "graph" else both)(x)
+        return [one.asnumpy() for one in (value, of_x, of_weight)]
+
+    for ours, theirs in zip(results(SplitConv), results(ms.nn.Conv2d), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-3)
+
+
 def loss_and_gradient(prediction, target, mask):
     import mindspore as ms
 

@@ -1,14 +1,16 @@
 """What `submit --dry-run` prints for each kind of cluster."""
 
 import json
+import re
 import shlex
+from pathlib import Path
 
 import pytest
 import yaml
 
 from ranklaunch.spec.model import JobSpec, Slurm
 from ranklaunch.submit.kuberay_manifest import LONGEST_NAME, object_name, ray_job
-from ranklaunch.submit.slurm_script import submission_environment
+from ranklaunch.submit.slurm_script import batch_script, submission_environment
 
 SECRET = "s3cr3t-value"
 AWKWARD = 'a b"; $(touch x) #'
@@ -33,6 +35,40 @@ def test_the_ray_request_names_its_id_and_leaves_time_to_stop(project):
         "API_TOKEN": "<secret API_TOKEN>",
         "RAY_JOB_STOP_WAIT_TIME_S": "180",
     }
+
+
+@pytest.mark.parametrize(
+    ("fields", "most", "asked"),
+    [
+        ({"resources": {"device": "ascend", "ranks_per_node": 8}}, 192, ["33"]),
+        ({"resources": {"ranks_per_node": 8}}, 192, ["9"]),
+        ({"resources": {"ranks_per_node": 8}}, 2, ["2"]),
+        ({"slurm": {"options": ["--cpus-per-gpu=3"]}}, 192, []),
+    ],
+)
+def test_a_slurm_node_gets_cpus_for_its_ranks(fields, most, asked):
+    script = batch_script(
+        JobSpec.model_validate(fields), 1, "run", Path("/r"), Path("/r/log"), "python", most
+    )
+    assert re.findall("--cpus-per-task=(.*)", script) == asked
+
+
+@pytest.mark.parametrize(
+    ("device", "named", "scheduler"),
+    [("ascend", None, "volcano"), ("ascend", "default-scheduler", "default-scheduler"), ("gpu", None, None)],
+)
+def test_ascend_pods_go_to_mindclusters_scheduler(device, named, scheduler):
+    spec = JobSpec(resources={"device": device}, kubernetes={"image": "x", "scheduler": named})
+    [workers] = ray_job(spec, 1, "run", [])["spec"]["rayClusterSpec"]["workerGroupSpecs"]
+    assert workers["template"]["spec"].get("schedulerName") == scheduler
+
+
+@pytest.mark.parametrize(
+    ("storage", "losses", "limit"), [("s3://b/r", 2, 2), (None, 2, None), ("s3://b/r", 0, None)]
+)
+def test_kuberay_replaces_a_lost_head_only_if_there_is_a_mirror_to_go_on_from(storage, losses, limit):
+    fields = {"resources": {"device": "cpu"}, "kubernetes": {"image": "x"}, "retry": {"node_losses": losses}}
+    assert ray_job(JobSpec(storage=storage, **fields), 1, "run", [])["spec"].get("backoffLimit") == limit
 
 
 def test_the_batch_script_has_the_specs_settings_and_users_text_as_text(project):

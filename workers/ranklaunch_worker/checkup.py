@@ -37,7 +37,7 @@ def all_reduce_with_mindspore() -> None:
     from mindspore import communication
 
     device = device_for(os.environ)
-    mindspore.set_device(device.target)
+    device.choose()
     communication.init(device.backend)
     value, reduce = communication.get_rank() + 1, mindspore.ops.AllReduce()
     own = {count: mindspore.Tensor(numpy.full(count, value, numpy.float32)) for count in (1, _VALUES)}
@@ -92,7 +92,7 @@ def _framework(module_name: str, device: str) -> dict[str, str]:
         module = importlib.import_module(module_name)
         facts["version"] = module.__version__
         if module_name == "mindspore":
-            module.set_device(DEVICES[device].target)
+            DEVICES[device].choose()
         elif module_name == "torch":
             _torch_device(device, 0)
     except Exception as error:  # a broken installation may raise anything

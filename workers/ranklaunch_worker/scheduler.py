@@ -1,11 +1,12 @@
 """MindSpore's scheduler, at which the ranks meet. It needs no card, whatever they train on."""
 
+from ranklaunch_worker.train.devices import DEVICES
+
 
 def main() -> None:
-    import mindspore
     from mindspore.communication import init
 
-    mindspore.set_device("CPU")
+    DEVICES["cpu"].choose()
     init()
 
 

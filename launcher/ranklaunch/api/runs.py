@@ -240,7 +240,7 @@ def _new_job(
     hosts_python: str | None,
 ) -> Job:
     from ranklaunch.api.jobs import new_job
-    from ranklaunch.api.targets import named_target
+    from ranklaunch.api.targets import fitted_to, named_target
 
     if isinstance(spec, (str, os.PathLike)):
         spec = Spec.load(spec)
@@ -248,7 +248,13 @@ def _new_job(
         raise InputError(f"expected a Spec or a spec file, not a {type(spec).__name__}. Use Spec(fields).")
     folder = None if run_dir is None else Path(path_text(run_dir))
     target = named_target(address, hosts, hosts_python)
-    return new_job(spec._job, target, spec._overrides, folder, None if spec._is_built else spec._path)
+    if target and target.runs_everywhere:
+        raise InputError(
+            "the platform runs this program on several nodes, which only the command `launch` can join. "
+            'Use that, or address="local" for this node alone.'
+        )
+    job = fitted_to(target, spec._job) if target else spec._job
+    return new_job(job, target, spec._overrides, folder, None if spec._is_built else spec._path)
 
 
 def _detached(job: Job) -> Run:

@@ -1,15 +1,20 @@
 """`launch drill`."""
 
+from __future__ import annotations
+
 import dataclasses
 import json
 import signal
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from ranklaunch.cli import job_line, options
+from ranklaunch.cli import every_node, job_line, options
 from ranklaunch.views.terminal import harmless
+
+if TYPE_CHECKING:
+    from ranklaunch.api.drills import Outcome
 
 
 @job_line.command("drill")
@@ -24,12 +29,18 @@ from ranklaunch.views.terminal import harmless
 def command(line: job_line.JobLine, steps: int | None, as_json: bool, **where: Any) -> None:
     """Rehearse a fault, and tell whether the job would survive it exactly."""
     from ranklaunch.api import drills
-    from ranklaunch.api.targets import named_target
-    from ranklaunch.cluster.interface import Target
+    from ranklaunch.api.targets import fitted_to
 
     for number in (signal.SIGTERM, signal.SIGHUP):  # its runs are detached, and must be stopped
         signal.signal(number, signal.default_int_handler)
-    outcome = drills.carry_out(line.load(), named_target(**where) or Target(), steps, options.remark)
+    spec = line.load()
+    with every_node.target_of(where) as target:
+        outcome = drills.carry_out(fitted_to(target, spec), target, steps, options.remark)
+        _show(outcome, as_json)
+        sys.exit(outcome.verdict != "exact")
+
+
+def _show(outcome: Outcome, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(outcome)))
     else:
@@ -44,4 +55,3 @@ def command(line: job_line.JobLine, steps: int | None, as_json: bool, **where: A
             if value is not None:
                 click.echo(f"{name:<22}{value}")
         click.echo(f"\n{harmless(outcome.advice)}")
-    sys.exit(outcome.verdict != "exact")

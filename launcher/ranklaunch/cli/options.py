@@ -25,7 +25,11 @@ def target_options(command: F) -> F:
             "PATH",
             "The Python with Ray on those hosts. Default: this one's path, else python3.",
         ),
-        ("--hosts", "A,B", "Bring up a private Ray on these machines, over ssh."),
+        (
+            "--hosts",
+            "A,B|FILE",
+            "Bring up a private Ray on these machines, over ssh; also a:8 or node[01-04].",
+        ),
         ("--address", "HOST:PORT", "Use this Ray cluster (or RAY_ADDRESS) instead of a private one."),
     ):
         command = click.option(name, metavar=metavar, help=text)(command)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ranklaunch.cli import options
+from ranklaunch.cli import every_node, options
 from ranklaunch.cli.run import start
 from ranklaunch.cli.submit import follow
 from ranklaunch.submit.handles import SubmittedRun, open_run
@@ -24,10 +24,11 @@ def command(
     """Go on from a run's newest whole checkpoint. RUN may also be the URL of its mirror."""
     from ranklaunch.api import clusters
 
-    run = open_run(reference, () if detach else ("events.jsonl", "logs"))
-    if job := clusters.job_to_resume(run, overrides, options.remark, start_over=start_over, **where):
-        start(job, detach)
-        return
+    with every_node.target_of(where, detach):
+        run = open_run(reference, () if detach else ("events.jsonl", "logs"))
+        if job := clusters.job_to_resume(run, overrides, options.remark, start_over=start_over, **where):
+            start(job, detach)
+            return
     assert isinstance(run, SubmittedRun)
     if detach:
         clusters.resubmit(run, overrides, start_over)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ranklaunch.cli import job_line, options
+from ranklaunch.cli import every_node, job_line, options
 
 if TYPE_CHECKING:
     from ranklaunch.api.jobs import Job
@@ -19,24 +19,26 @@ if TYPE_CHECKING:
 @options.target_options
 @options.detach_option
 @click.option(
-    "--dry-run", is_flag=True, help="Print ranks, devices, environments and the rank table; train nothing."
+    "--dry-run",
+    is_flag=True,
+    help="Print ranks, devices, environments and the rank table; train nothing. It contacts any other nodes.",
 )
 def command(line: job_line.JobLine, run_dir: Path | None, detach: bool, dry_run: bool, **where: Any) -> None:
     """Run the job that a spec file describes, or a script."""
     from ranklaunch.api import jobs
-    from ranklaunch.api.targets import named_target
-    from ranklaunch.cluster.interface import Target
+    from ranklaunch.api.targets import fitted_to
     from ranklaunch.driver.preview import preview
     from ranklaunch.views.plan import plan_text
 
     spec = line.load()
-    target = named_target(**where) or Target()
-    if dry_run:
-        for warning in jobs.spec_warnings(spec):
-            options.remark(warning)
-        click.echo(plan_text(spec, preview(spec, target, options.remark)))
-    else:
-        start(jobs.new_job(spec, target, line.overrides, run_dir, line.spec_file), detach)
+    with every_node.target_of(where, detach) as target:
+        spec = fitted_to(target, spec)
+        if dry_run:
+            for warning in jobs.spec_warnings(spec):
+                options.remark(warning)
+            click.echo(plan_text(spec, preview(spec, target, options.remark)))
+        else:
+            start(jobs.new_job(spec, target, line.overrides, run_dir, line.spec_file), detach)
 
 
 def start(job: Job, detach: bool) -> None:

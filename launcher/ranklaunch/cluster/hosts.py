@@ -19,7 +19,7 @@ from ranklaunch.errors import LaunchError
 _ANSWER_SECONDS = 30
 _START_SECONDS = 180
 _SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=5", "ServerAliveCountMax=4")
-_BOOTSTRAP = (
+BOOTSTRAP = (
     "import base64, io, sys, tempfile, zipfile;"
     "archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.stdin.buffer.readline())));"
     "folder = tempfile.mkdtemp(prefix='ranklaunch-'); archive.extractall(folder);"
@@ -35,11 +35,19 @@ _FIRST_PYTHON_WITH_RAY = (
 
 
 def _on_the_host(pythons: Sequence[str]) -> list[str]:
-    return ["sh", "-c", _FIRST_PYTHON_WITH_RAY, "sh", _HAS_RAY, _BOOTSTRAP, *pythons]
+    return ["sh", "-c", _FIRST_PYTHON_WITH_RAY, "sh", _HAS_RAY, BOOTSTRAP, *pythons]
 
 
 def srun_command(host: str, pythons: Sequence[str]) -> list[str]:
-    one_task = ["--nodes=1", "--ntasks=1", "--overlap", "--mpi=none", "--export=ALL", "--chdir=/"]
+    one_task = [
+        "--nodes=1",
+        "--ntasks=1",
+        "--overlap",
+        "--cpu-bind=none",
+        "--mpi=none",
+        "--export=ALL",
+        "--chdir=/",
+    ]
     return ["srun", f"--nodelist={host}", *one_task, *_on_the_host(pythons)]
 
 
@@ -50,13 +58,20 @@ def ssh_command(host: str, pythons: Sequence[str]) -> list[str]:
 
 
 class Host:
-    def __init__(self, name: str, command: Sequence[str] | None = None, address: str = "") -> None:
-        """Without a command, it is this machine."""
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str] | None = None,
+        address: str = "",
+        patience: float = _ANSWER_SECONDS,
+    ) -> None:
+        """Without a command, it is this machine. `patience` is for its first answer."""
+        self._patience = patience
         self.name = name
         self.on_logs: Callable[[str, str], None] = lambda host, text: None  # the end of Ray's, as it fails
         self.address = self._known_address = address  # else as ssh reached it
         self._is_this_machine = command is None
-        self._command = command or [sys.executable, "-c", _BOOTSTRAP]
+        self._command = command or [sys.executable, "-c", BOOTSTRAP]
         self._process: asyncio.subprocess.Process | None = None
         self._heartbeat: asyncio.Future[None] | None = None
 
@@ -75,7 +90,7 @@ class Host:
         except OSError as error:
             raise LaunchError(f"cannot run {self._command[0]}: {error.strerror}. Install it.") from None
         self._send(base64.b64encode(code_archive()))
-        facts = await self._answer(_ANSWER_SECONDS)
+        facts = await self._answer(self._patience)
         self.address = self._known_address or [*facts["ssh"].split(), "", "", ""][2]
         ours = importlib.metadata.version("ray"), platform.python_version()
         if facts["ray"] != ours[0] or facts["python"].split(".")[:2] != ours[1].split(".")[:2]:

@@ -21,6 +21,8 @@ class Target:
     hosts_python: str | None = None
     srun_addresses: Mapping[str, str] | None = None  # in a Slurm allocation: the other hosts, reached by srun
     nodes_may_come: bool = False  # the cluster is still starting
+    slots: Sequence[int] = ()  # of the hosts that state theirs
+    runs_everywhere: bool = False  # the hosts' platform has started `launch` on each; this is the first
 
     @property
     def opening(self) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Iterable
 
 import psutil
 
+from ranklaunch.cluster import joining
 from ranklaunch.cluster.hosts import Host, srun_command, ssh_command
 from ranklaunch.cluster.interface import RayLost, Target
 from ranklaunch.errors import LaunchError
@@ -33,7 +34,12 @@ class PrivateRay:
         hosts, by_srun = target.hosts, target.srun_addresses
         pythons = [target.hosts_python] if target.hosts_python else [sys.executable, "python3", "python"]
         self._head = Host("this machine")
-        if by_srun is None:
+        if target.runs_everywhere:
+            patience = joining.PATIENCE_SECONDS
+            self._others = [
+                Host(name, joining.command_to_reach(name), patience=patience) for name in hosts[1:]
+            ]
+        elif by_srun is None:
             own = next((name for name in hosts if _is_this_machine(name)), None)
             self._others = [Host(name, ssh_command(name, pythons)) for name in hosts if name != own]
         else:
@@ -51,6 +57,7 @@ class PrivateRay:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1" if self._others else "0",  # 0 keeps it on loopback
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "",  # else a dashboard tells Ray's server that it sends none
+            "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
             "RAY_worker_niceness": "0",  # by default 15, which the ranks would inherit
             # A raylet that is quicker than its own object store would sleep a second before it tries again.
             "RAY_raylet_client_connect_timeout_milliseconds": "20",

@@ -23,6 +23,7 @@ _DRIVER_SETTINGS = {
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it would print a stack for our SIGTERM
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run` it would upload the current folder
     "RAY_gcs_rpc_server_reconnect_timeout_s": str(10**6),  # after that, Ray would end this process
+    "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",  # our actors are all that travels as bytecode
     "RAY_ENABLE_AUTO_CONNECT": "0",  # a late call must not start a Ray of its own
 }
 

@@ -35,6 +35,7 @@ class Failure:
     traceback: str = ""
     last_lines: tuple[str, ...] = ()
     is_time_out: bool = False  # of a collective
+    device_error: str = ""  # the first in CANN's log
     is_nodes_fault: bool = False
     is_ruled: bool = False  # one of `retry.rules` has decided
     node: NodeName | None = None  # if it is no rank's
@@ -72,6 +73,10 @@ def diagnose(rank: int | None, report: Ended, through_shell: bool) -> Failure:
         said = said if error.get("exception") == "UsageError" else headline(said)  # ours hold their remedies
         kind, message = "exit", f"exited with code {code}" + (f": {said}" if said else "")
     known = recognise(evidence)
+    if (
+        not known and evidence and error.get("exception", "") in ("", "RuntimeError")
+    ):  # else it is Python's own
+        known = recognise(report.device_error)
     return Failure(
         kind=known.kind if known and known.kind else kind,
         message=message if rank is not None else f"MindSpore's scheduler: {message}",
@@ -84,6 +89,7 @@ def diagnose(rank: int | None, report: Ended, through_shell: bool) -> Failure:
         traceback=error.get("traceback", ""),
         last_lines=tuple(report.last_lines),
         is_time_out=bool(known and known.is_time_out),
+        device_error=report.device_error,
         is_nodes_fault=bool(known and known.is_hardware),
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TypedDict
@@ -12,6 +13,7 @@ _REMEMBERED_LOSSES = 100_000  # over all ranks
 _FEWEST_FOR_A_RANK = 20
 _STEPS_THAT_PROVE = 3  # that a job repeats exactly
 _OVERFLOW_STEPS = 30  # in a row, which loss scaling may excuse
+_ABOUT_A_NAN = re.compile(r"\bnan\b|not finite|non-?finite|invalid loss", re.I)
 _NOISE = 1e-3  # of a loss, from operators that are not deterministic
 
 
@@ -85,6 +87,10 @@ class NanWatch:
             f"the replay has passed step {passed['step']} with a finite loss, so the NaN was not the "
             f"training's own. Rank {passed['rank']} on {passed['host']} showed it first: check its hardware."
         )
+
+    def hear_error(self, message: str) -> None:
+        """A trainer may give up on a NaN before it has outlasted an overflow."""
+        self.is_alarmed |= bool(self._ends_attempts and self.since and _ABOUT_A_NAN.search(message))
 
     def steps_to_keep(self, stored: Sequence[int], is_training: bool) -> set[int]:
         """The newest from before a NaN, and the newest whose weights have since given a finite loss."""

@@ -16,11 +16,11 @@ from ranklaunch.control.known_errors import Blame
 from ranklaunch.control.replicas import ReplicaCheck
 from ranklaunch.control.retry import RetryBudget, with_rules
 from ranklaunch.frameworks import framework_of
-from ranklaunch.spec.model import JobSpec
+from ranklaunch.spec.model import JobSpec, Timeouts
 from ranklaunch.text import rank_ranges
 from ranklaunch.wire.events import Phase
 
-GRACE_SECONDS = 1.0  # for the other ranks to fail by themselves, and say why
+GRACE_SECONDS = Timeouts().failure  # for the other ranks to fail by themselves, and say why
 _LAST_WORDS_SECONDS = 0.1  # once all have failed, for the tracebacks that they are printing
 STACKS_SECONDS = 8.0
 TIME_LIMIT_CODE = 124  # as `timeout` has it
@@ -130,6 +130,8 @@ class Machine:
             yield from self._finish(ev.Finish("stopped", self._stop_code))
         elif self.state in (State.STARTING, State.INSPECTING):
             yield from self._end_attempt()
+        elif self.state is State.FAILING:
+            self.deadline = min(self.deadline, now + self._spec.timeouts.stop)
         elif self.state is State.RUNNING:
             yield from self._ask_to_stop(now)
 
@@ -270,16 +272,18 @@ class Machine:
         if failure.kind == "nan":  # a slower node may tell of an earlier step
             attempt.failures = [other for other in attempt.failures if other.kind != "nan"]
         attempt.failures.append(failure)
+        grace = GRACE_SECONDS if failure.kind == "nan" else self._spec.timeouts.failure
         if self.state is State.STARTING:
             yield from self._end_attempt()
         elif self.state is State.RUNNING or (
             self.state is State.INSPECTING and failure.blame is not Blame.VICTIM
         ):
-            self._enter(State.FAILING, until=now + GRACE_SECONDS)
+            self._enter(State.FAILING, until=now + grace)
         elif self.state is State.STOPPING:
-            self.deadline = min(self.deadline, now + GRACE_SECONDS)
+            self.deadline = min(self.deadline, now + grace)
         is_known = failure.blame is not Blame.LOST and len(attempt.failures) >= attempt.world_size > 1
-        if is_known and self.state is State.FAILING and attempt.have_all_spoken():
+        is_usual = grace <= GRACE_SECONDS  # a longer one is for ranks that save as they leave
+        if is_known and is_usual and self.state is State.FAILING and attempt.have_all_spoken():
             self.deadline = min(self.deadline, now + _LAST_WORDS_SECONDS)
 
     def _inspect(self, overdue: str, now: float) -> Actions:

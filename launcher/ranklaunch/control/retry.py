@@ -18,7 +18,7 @@ def with_rules(rules: Sequence[Rule], failure: Failure) -> Failure:
     """As the first rule that fits would have it."""
     if failure.rank is None or failure.kind in _KINDS_WITHOUT_A_PROCESS:
         return failure
-    lines = [failure.message, *failure.traceback.splitlines(), *failure.last_lines]
+    lines = [failure.message, failure.device_error, *failure.traceback.splitlines(), *failure.last_lines]
     for rule in rules:
         has_code = rule.exit_code in (None, None if failure.kind == "hang" else failure.exit_code)
         if has_code and (rule.match is None or _is_in(rule.match, lines)):

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import json
 import os
+import platform
+import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +20,30 @@ from ranklaunch.driver.agent_client import AgentLost
 from ranklaunch.driver.loop import Driver
 from ranklaunch.driver.pair_check import Member, all_reduce_spec, can_check_pairs, check_pairs
 from ranklaunch.driver.polling import Listener
+from ranklaunch.driver.recorder import own_versions
 from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.errors import LaunchError
 from ranklaunch.frameworks import framework_of
 from ranklaunch.plan import binding, environment, placement
 from ranklaunch.spec.model import JobSpec, Resources, Timeouts
-from ranklaunch.spec.secrets import Secrets
+from ranklaunch.spec.secrets import Secrets, looks_secret
 from ranklaunch.store.writer import RunWriter
+from ranklaunch.text import rank_ranges
 from ranklaunch.wire import requests as rq
 
 _WHOLE_JOB = "all nodes"
 _IMPORT_SECONDS = 180
+_REPORTED = re.compile(
+    r"(ASCEND|HCCL|NCCL|CUDA|GLOO|MS|GLOG|OMP|TORCH|TORCHELASTIC|RANK|LOCAL|DEVICE|MASTER|VC|LAUNCH)_\w+"
+    r"|(LD_LIBRARY_|PYTHON|)PATH|LD_PRELOAD|RANK|WORLD_SIZE"
+)
 _ALL_REDUCE_TIMEOUTS = Timeouts(placement=60, start=300)
 
 
-def examine(spec: JobSpec | None, target: Target, tell: Callable[[str], None]) -> list[Finding]:
+def examine(
+    spec: JobSpec | None, target: Target, tell: Callable[[str], None]
+) -> tuple[list[Finding], dict[str, Any]]:
+    """The findings, and a report that holds them and all that they rest on, without secrets."""
     with tempfile.TemporaryDirectory(prefix="ranklaunch-") as folder:
         return asyncio.run(_Examination(RayCluster(target), Path(folder), tell).run(spec))
 
@@ -41,8 +52,10 @@ class _Examination:
     def __init__(self, cluster: Cluster, folder: Path, tell: Callable[[str], None]) -> None:
         self._cluster, self._folder, self._tell = cluster, folder, tell
         self._findings: list[Finding] = []
+        self._report: dict[str, Any] = {"versions": own_versions() | {"Python": platform.python_version()}}
+        self._report |= {"system": platform.platform(), "nodes": {}}
 
-    async def run(self, spec: JobSpec | None) -> list[Finding]:
+    async def run(self, spec: JobSpec | None) -> tuple[list[Finding], dict[str, Any]]:
         self._secrets = Secrets.of(spec or JobSpec())
         try:
             with self._finding_on_error(_WHOLE_JOB, "cluster"):
@@ -58,7 +71,9 @@ class _Examination:
                     self._findings.append(Finding(_WHOLE_JOB, "skipped", "all-reduce", reason))
         finally:
             await self._cluster.close()
-        return [finding._replace(text=self._secrets.hide(finding.text)) for finding in self._findings]
+        findings = [finding._replace(text=self._secrets.hide(finding.text)) for finding in self._findings]
+        report = self._report | {"checks": [finding._asdict() for finding in findings]}
+        return findings, self._secrets.hide(json.loads(json.dumps(report)))
 
     async def _every_node_and_card(self) -> JobSpec:
         offers = await self._cluster.offers()
@@ -82,11 +97,15 @@ class _Examination:
         group = WorkerGroup(spec, self._cluster, listener)
         try:
             await group.reserve()
+            self._report |= {"device": group.device, "rank_table": group.table and group.table.document}
             nodes = await every(self._check_node(spec, group, index) for index in range(len(group.agents)))
             complete = [node for node in nodes if node]
             if len(complete) == len(nodes) and not group.table:
                 with self._finding_on_error(_WHOLE_JOB, "layout"):
-                    for warning in binding.bind(spec, group.device, complete).warnings:
+                    self._note_plan(
+                        spec, plan := binding.bind(spec, group.device, complete[: group.wanted_nodes])
+                    )
+                    for warning in plan.warnings:
                         warn(warning)
             if (
                 len(complete) == len(nodes)
@@ -100,6 +119,8 @@ class _Examination:
     async def _check_node(self, spec: JobSpec, group: WorkerGroup, index: int) -> binding.Node | None:
         agent, add = group.agents[index], self._findings.extend
         place = f"{agent.host} ({agent.offer.address})"
+        facts: dict[str, Any] = {"cpus": len(agent.facts.cpus), "ray": dict(agent.offer.resources)}
+        self._report["nodes"][place] = facts
         add(health.disk(place, agent.facts.free_bytes))
         add(health.clock(place, agent.clock_lead))
         with self._finding_on_error(place, "setup"):
@@ -108,18 +129,33 @@ class _Examination:
             env = environment.scrubbed(node.env)
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [f"{node.scratch}/lib", env.get("PYTHONPATH")]))
             output = await agent.ask(rq.RunCommand(argv, env, _IMPORT_SECONDS))
+            facts |= {"software": _last_json(output), "environment": _of_interest(node.env)}
             add(health.software(place, node.python, _last_json(output), output))
             if group.device == "cpu":
                 add([Finding(place, "ok", "cards", f"none needed; {len(node.cpus)} CPUs")])
                 return node
             with self._finding_on_error(place, "cards"):
                 node = await (
-                    group.with_all_addresses(agent, node) if group.table else group.with_cards(index, node)
+                    group.cards.with_all_addresses(agent, node)
+                    if group.table
+                    else group.cards.claim(index, agent, node)
                 )
-                found = list(health.cards(place, node, group.generates_table))
+                facts["cards"], facts["card_addresses"] = node.cards, node.card_addresses
+                is_needed = binding.needs_addresses(node, group.cards.several_nodes)
+                found = list(health.cards(place, node, group.cards.generates_table and is_needed))
                 add(found)
                 return node if all(finding.level != "FAIL" for finding in found) else None
         return None
+
+    def _note_plan(self, spec: JobSpec, plan: binding.Plan) -> None:
+        count, check = framework_of(spec).port_count(plan), all_reduce_spec(spec)
+        attempt = environment.Attempt(1, environment.MEETING_PORTS[:count])
+        self._report["rank_table"] = plan.table and json.loads(plan.table)
+        self._report["ranks"] = [
+            {"rank": rank.rank, "host": plan.nodes[rank.node].host, "cpus": rank_ranges(rank.cpus)}
+            | {"environment": _of_interest(environment.rank_launch(check, plan, rank, attempt).added)}
+            for rank in plan.ranks
+        ]
 
     async def _check_pairs(self, group: WorkerGroup, members: list[Member]) -> None:
         if can_check_pairs(group.spec, members):
@@ -132,6 +168,7 @@ class _Examination:
         check = all_reduce_spec(spec).model_copy(update={"name": "doctor", "timeouts": _ALL_REDUCE_TIMEOUTS})
         writer = RunWriter.create(check.name, "", [], self._folder / "run")
         status = await Driver(check, writer, self._cluster).run()
+        self._report["all_reduce"] = {key: status[key] for key in ("state", "cause", "versions")}
         self._findings.append(health.all_reduce(_WHOLE_JOB, status))
 
     @contextlib.contextmanager
@@ -143,6 +180,11 @@ class _Examination:
         except AgentLost as lost:
             text = f"the agent on {lost.agent.host} was lost"
             self._findings.append(Finding(place, "FAIL", topic, text, "Check that node's memory and link."))
+
+
+def _of_interest(env: Mapping[str, str]) -> dict[str, str]:
+    """Any other variable could hold what its owner would not send away."""
+    return {n: env[n] for n in sorted(env) if _REPORTED.fullmatch(n) and not looks_secret(n, env[n])}
 
 
 def _last_json(output: str) -> dict[str, Any] | None:

@@ -25,7 +25,7 @@ class Mirroring:
         self._is_the_run_itself = self._mirror.location.path == str(run.path)
         self._recorder = recorder
         self._pushing: asyncio.Future[None] | None = None
-        self._is_behind = False
+        self._is_behind = self._has_told_of_pruning = False
         self._is_over = threading.Event()
 
     async def keep_up(self) -> None:
@@ -78,6 +78,9 @@ class Mirroring:
                 self._recorder.warn(f"the mirror is falling behind, and will catch up when it can: {error}")
             self._is_behind = True
             return False
+        if self._mirror.prune_problem and not self._has_told_of_pruning:
+            self._has_told_of_pruning = True
+            self._recorder.warn(f"the mirror goes on, but grows: {self._mirror.prune_problem}")
         if self._is_behind:
             self._recorder.tell("the mirror has caught up")
         self._is_behind = False

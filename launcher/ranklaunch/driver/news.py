@@ -173,6 +173,8 @@ class NewsDesk:
             ended = replace(ended, error=error, time=ended.time - clock_lead)
             blamed = None if rank == ev.SCHEDULER else rank
             failure = diagnose(blamed, ended, isinstance(attempt.spec.run, str))
+            self._recorder.nans.hear_error(failure.message)
+            self._mind_the_losses()
         if ended.lingers:
             if failure and rank != ev.SCHEDULER:
                 attempt.fail(failure)

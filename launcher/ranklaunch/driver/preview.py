@@ -26,6 +26,8 @@ _CARD_KINDS: tuple[tuple[Device, str], ...] = (("ascend", "NPU"), ("gpu", "GPU")
 
 def preview(spec: JobSpec, target: Target, tell: Callable[[str], None]) -> Plan:
     if target.address or target.hosts:
+        setup = ", runs `setup` there" if spec.setup else ""
+        tell(f"this dry run contacts the nodes{setup} and looks at their cards; it starts no rank")
         return asyncio.run(_ask_the_nodes(spec, target, tell))
     return _without_ray(spec, tell)
 
@@ -80,7 +82,7 @@ def _without_ray(spec: JobSpec, tell: Callable[[str], None]) -> Plan:
             chosen = inventory.choose(count, inventory.asked_for(spec, server), several_nodes=len(counts) > 1)
             for warning in inventory.warnings(chosen):
                 tell(warning)
-            node = replace(node, cards={entry: inventory.cards[entry] for entry in chosen})
+            node = replace(node, cards=inventory.with_idle_cpus(chosen, cpus))
         if device == "ascend" and not table and binding.wants_table(spec):
             is_known = not index and (bool(found[device]) or os.path.exists(spec.ascend.hccn_conf))
             if not index and not is_known:

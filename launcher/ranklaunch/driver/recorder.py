@@ -75,7 +75,7 @@ class Recorder:
         self._unrecorded = {name: stored[name] for name in RECORDED_KEYS if name in stored}
         self._unwritten: dict[int, list[Point]] = {}  # by rank
         self._phase = GangPhase()
-        self.update(versions=_own_versions(), phase=None)
+        self.update(versions=own_versions(), phase=None)
 
     def tell(self, text: str) -> None:
         self.event("note", text=text)
@@ -277,6 +277,7 @@ class Recorder:
             "message": failure.message,
             "traceback": failure.traceback,
             "last_lines": failure.last_lines,
+            "device_error": failure.device_error,
             "advice": failure.advice,
             **{name: row.get(name) for name in ("host", "device")},
             "step": row.get("step") if failure.step is None else failure.step,
@@ -296,7 +297,7 @@ class Recorder:
             self._on_failure(self.disk_failure(error))
 
 
-def _own_versions() -> dict[str, str]:
+def own_versions() -> dict[str, str]:
     versions = {"ranklaunch": ranklaunch.__version__}
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         versions["Ray"] = importlib.metadata.version("ray")

@@ -39,12 +39,11 @@ class Replacer:
         if group.has_nodes:
             for node, (reason, is_certain) in (await self._accused(judgement)).items():
                 await self._exclude(node, reason, is_certain)
-        if group.is_ready:
-            return
-        if was_ready:
+        if was_ready and not group.is_ready:
             await before_moving()
-        if not await group.bring_in_spares():
-            await group.assemble()
+        if group.is_ready or await group.bring_in_spares():
+            return await group.until_the_cards_are_free()
+        await group.assemble(is_restart=self._recorder.status["attempts"] > 1)
         for agent in group.agents:
             self._readmit(agent.name, "no other node has come")
 
@@ -62,6 +61,7 @@ class Replacer:
         """Each with the reason, and whether that is certain."""
         group, culprit = self._group, judgement.culprit
         if judgement.is_unclear and group.is_ready and can_check_pairs(group.spec, group.members):
+            await group.until_the_cards_are_free()
             bad = await check_pairs(group, group.members)
             await write_table(group.plan, group.agents)
             if not bad:

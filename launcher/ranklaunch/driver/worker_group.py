@@ -16,13 +16,14 @@ from ranklaunch.cluster.interface import Cluster, Reservation
 from ranklaunch.control.failures import Failure
 from ranklaunch.driver import reservation, tables
 from ranklaunch.driver.agent_client import AgentClient, AgentLost
+from ranklaunch.driver.cards import Cards
 from ranklaunch.driver.code import Code
 from ranklaunch.driver.inputs import Inputs
 from ranklaunch.driver.meeting import write_table
 from ranklaunch.driver.polling import Listener, poll
 from ranklaunch.driver.standbys import Standbys
 from ranklaunch.errors import LaunchError
-from ranklaunch.plan import binding, cards, environment, placement
+from ranklaunch.plan import binding, environment, placement
 from ranklaunch.plan.binding import Node, Plan
 from ranklaunch.plan.placement import NodeName
 from ranklaunch.plan.ranktable import RankTable
@@ -37,6 +38,7 @@ _SETUP_SECONDS = 900.0
 class WorkerGroup:
     plan: Plan
     device: Device
+    cards: Cards
 
     def __init__(self, spec: JobSpec, cluster: Cluster, listener: Listener) -> None:
         self.spec, self._cluster, self.listener = spec, cluster, listener
@@ -78,20 +80,19 @@ class WorkerGroup:
     def ready_spares(self) -> list[AgentClient]:
         return list(filter(self._is_usable, self.spares))
 
-    @property
-    def generates_table(self) -> bool:
-        return self.device == "ascend" and not self.table and binding.wants_table(self.spec)
-
-    async def assemble(self, stages_inputs: bool = True) -> None:
+    async def assemble(self, stages_inputs: bool = True, is_restart: bool = False) -> None:
         await self.release()
         await self.reserve()
         prepared = await self.prepare(self.agents)
         if self.table:
-            addressed = await every(map(self.with_all_addresses, self.agents, prepared))
+            addressed = await every(map(self.cards.with_all_addresses, self.agents, prepared))
             order = binding.match_servers(self.table, addressed)
             self.agents, prepared = [self.agents[i] for i in order], [prepared[i] for i in order]
         if self.device != "cpu":
-            prepared = await every(self.with_cards(index, node) for index, node in enumerate(prepared))
+            prepared = await every(
+                self.cards.claim(index, self.agents[index], node, is_restart)
+                for index, node in enumerate(prepared)
+            )
         everyone, self.nodes = self.agents, dict(zip(self.agents, prepared, strict=True))
         self.agents, self.spares = everyone[: self.wanted_nodes], everyone[self.wanted_nodes :]
         self._bind()
@@ -130,6 +131,9 @@ class WorkerGroup:
         self._bind()
         await write_table(self.plan, self.agents)
         return self.is_ready
+
+    async def until_the_cards_are_free(self) -> None:
+        await every(self.cards.until_free(agent, self.nodes[agent]) for agent in self.agents)
 
     async def warm_the_spares(self) -> None:
         await every(
@@ -178,6 +182,9 @@ class WorkerGroup:
             self.agents.sort(key=lambda agent: places[agent.offer.id])
         else:
             self.agents.sort(key=lambda agent: (not agent.is_local, agent.offer.address))
+        self.cards = Cards(
+            spec, self.device, self.table, min(len(self.agents), len(counts)) > 1, self.listener
+        )
         listener = replace(self.listener, news=self._hear, lost=self._lose)
         self._polling = self.listener.spawn(poll(list(self.agents), cluster, listener))
         await every(map(self._describe, self.agents))
@@ -192,38 +199,6 @@ class WorkerGroup:
         if self.spec.setup:
             await self.code.accept_setup()
         return prepared
-
-    async def _inventory(self, agent: AgentClient, node: Node) -> cards.Inventory:
-        found = await agent.ask(rq.SurveyCards(self.device, node.env))
-        declared = int(agent.offer.resources.get(placement.CARD_RESOURCE[self.device], 0))
-        mask = node.env.get(cards.MASK_VARIABLE[self.device])
-        return cards.inventory(node.host, self.device, found, declared, mask)
-
-    async def with_all_addresses(self, agent: AgentClient, node: Node) -> Node:
-        everything = (await self._inventory(agent, node)).cards
-        return await self._with_addresses(agent, replace(node, cards=everything))
-
-    async def with_cards(self, index: int, node: Node) -> Node:
-        agent = self.agents[index]
-        inventory = await self._inventory(agent, node)
-        asked = inventory.asked_for(self.spec, self.table.servers[index] if self.table else None)
-        preferred = agent.actors.assigned_cards.get(placement.CARD_RESOURCE[self.device], [])
-        claimed: dict[str, str] = {}
-        while True:
-            chosen = inventory.choose(
-                node.ranks,
-                asked,
-                preferred,
-                claimed,
-                several_nodes=min(len(self.agents), self.wanted_nodes) > 1,
-            )
-            if not (taken := await agent.ask(rq.ClaimCards(self.device, chosen))):
-                break
-            claimed |= taken
-        for warning in inventory.warnings(chosen):
-            self.listener.warn(warning)
-        node = replace(node, cards={entry: inventory.cards[entry] for entry in chosen})
-        return await self._with_addresses(agent, node) if self.generates_table else node
 
     async def release(self) -> None:
         if self._polling:
@@ -282,8 +257,3 @@ class WorkerGroup:
                 self.listener.warn(f"on {facts.host}, {text}")
         where = facts.host, agent.offer.address, len(agent.actors.rank_pids), facts.cpus
         return Node(*where, left.env, left.python, left.python_folder, folder, facts.scratch)
-
-    async def _with_addresses(self, agent: AgentClient, node: Node) -> Node:
-        physical_ids = [card["physical"] for card in node.cards.values()]
-        addresses = await agent.ask(rq.FindCardAddresses(self.spec.ascend.hccn_conf, physical_ids, node.env))
-        return replace(node, card_addresses=addresses)

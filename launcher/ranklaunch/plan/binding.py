@@ -65,6 +65,12 @@ def wants_table(spec: JobSpec) -> bool:
     return spec.ascend.rank_table == "auto" and framework_of(spec).needs_rank_table
 
 
+def needs_addresses(node: Node, several_nodes: bool) -> bool:
+    """Within one server HCCL does without them, unless it is told to use the cards' network there too."""
+    is_first_910 = any(ranktable.needs_addresses(card["chip"]) for card in node.cards.values())
+    return several_nodes or is_first_910 or node.env.get("HCCL_INTRA_ROCE_ENABLE") == "1"
+
+
 def bind(spec: JobSpec, device: Device, nodes: Sequence[Node], table: RankTable | None = None) -> Plan:
     """Ranks are consecutive on each node. Given a table, `nodes` are in the order of its servers."""
     ranks: list[Rank] = []
@@ -128,9 +134,12 @@ def _by_name(nodes: Sequence[Node]) -> dict[str, Node]:
 
 def _generated_table(spec: JobSpec, nodes: Sequence[Node], ranks: Sequence[Rank]) -> RankTable:
     devices: list[list[ranktable.Device]] = [[] for _ in nodes]
+    is_addressed = needs_addresses(nodes[0], len(nodes) > 1) or all(
+        rank.card in nodes[0].card_addresses for rank in ranks
+    )
     for rank in ranks:
         node = nodes[rank.node]
-        if rank.card not in node.card_addresses:
+        if is_addressed and rank.card not in node.card_addresses:
             raise LaunchError(
                 f"card {rank.card} on {node.host} has no address: {spec.ascend.hccn_conf} has no line "
                 f"address_{rank.card}=, and hccn_tool gave none. Set one with `hccn_tool -i {rank.card} -ip "
@@ -138,7 +147,7 @@ def _generated_table(spec: JobSpec, nodes: Sequence[Node], ranks: Sequence[Rank]
                 "ascend.rank_table: none."
             )
         card = list(node.cards.values())[rank.device_id]
-        address = node.card_addresses[rank.card]
+        address = node.card_addresses[rank.card] if is_addressed else ""
         devices[rank.node].append(ranktable.Device(rank.card, rank.rank, address, card["super_device_id"]))
     distinct = len({node.address for node in nodes}) == len(nodes)
     pods = [next(iter(node.cards.values()))["super_pod_id"] for node in nodes]

@@ -7,6 +7,7 @@ cards from 0. Rank tables hold physical ids. `DEVICE_ID` is the position within 
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,10 @@ from ranklaunch.spec.model import Device, JobSpec
 from ranklaunch.wire.cards import Card, bare_card
 
 MASK_VARIABLE = {"ascend": "ASCEND_RT_VISIBLE_DEVICES", "gpu": "CUDA_VISIBLE_DEVICES"}
+
+
+class CardsHeld(LaunchError):
+    """There are enough, but not enough are free."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ class Inventory:
             remedy = (
                 "Wait for the holders or end them, or choose others" if reasons else "Ask for fewer ranks"
             )
-            raise LaunchError(
+            raise (CardsHeld if len(pool) >= count else LaunchError)(
                 f"wanted {count} {self.device} card(s) on {self.host}; available: {len(free)}{reasons}. "
                 f"{remedy} in resources{self._or_the_mask()}."
             )
@@ -75,6 +80,14 @@ class Inventory:
         choices = itertools.islice(itertools.combinations(free, count), 1000)
         allowed = (choice for choice in choices if self._layout_allows(choice, several_nodes))
         return sorted(next(allowed, free[:count]), key=_mask_order)
+
+    def with_idle_cpus(self, chosen: Sequence[str], allowed: Sequence[int]) -> dict[str, Card]:
+        """The chosen cards. CPUs that are near none of the node's cards are shared out among all of them."""
+        groups = Counter(sorted(tuple(card["cpus"]) for card in self.cards.values()))
+        idle = [] if () in groups else sorted(set(allowed).difference(*groups))
+        size, rest = len(idle) // max(1, len(self.cards)), iter(idle)
+        more = {near: [*near, *itertools.islice(rest, size * count)] for near, count in groups.items()}
+        return {e: self.cards[e] | {"cpus": more[tuple(self.cards[e]["cpus"])]} for e in chosen}
 
     def warnings(self, chosen: Sequence[str]) -> Iterator[str]:
         for entry in chosen:

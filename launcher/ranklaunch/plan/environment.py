@@ -19,6 +19,7 @@ from ranklaunch_worker.protocol import TRAINER
 # Left over from another launcher, each of these would select another cluster, table or rank.
 _STALE = re.compile(
     r"(OMPI|PMIX)_.*|RANK_TABLE_FILE(_V_1_0)?|HELP_CLUSTER|ASCEND_DEVICE_ID|LAUNCH_CHECKPOINT|RAY_AUTH_TOKEN|"
+    + "LAUNCH_(NODES|JOIN_TOKEN)|"
     + f"{protocol.SAVE_EVERY_VARIABLE}|"
     + "|".join(framework.stale for framework in FRAMEWORKS.values())
 )

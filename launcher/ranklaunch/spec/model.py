@@ -120,6 +120,7 @@ class Timeouts(Section):
     start: LimitOrAuto = _field("auto", "Limit for `setup`, and for reaching the first step")
     step: LimitOrAuto = _field("auto", "Limit between two steps")
     total: Limit | None = _field(None, "Limit for the whole run, resumes included; it then stops cleanly")
+    failure: Duration = _field(1.0, "Time for the other ranks, once one has failed, to save and leave")
     stop: Limit = _field(30.0, "Time for a clean stop before the ranks are killed")
     storage: Limit = _field(300.0, "How long an ending waits for a `storage` or a node's disk that is down")
 
@@ -185,6 +186,11 @@ class Kubernetes(Section):
         None,
         "The resource to ask for; the newest Ascend hardware uses `huawei.com/npu`",
         shown="`huawei.com/Ascend910` or `nvidia.com/gpu`",
+    )
+    scheduler: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")] | None = _field(
+        None,
+        "The scheduler of the worker pods",
+        shown="`volcano` on Ascend, as MindCluster needs; else Kubernetes' own",
     )
     keep_for: Duration = _field(3600.0, "How long the pods, and their cards, stay after the job")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import threading
 import time
 from collections.abc import Collection, Mapping
@@ -18,6 +19,7 @@ from ranklaunch.store.run import LIVE_STATES, RunFolder, parsed_record
 
 # An object cannot be appended to, so a growing file is sent again, and the larger the more rarely.
 _RESEND_BYTES_A_SECOND = 1 << 20
+_PRUNE_AGAIN_SECONDS = 600
 _PLAIN_PARTS = [part for part in parts.EVERYTHING if part != "checkpoints"]
 _NOT_YET_ENDED = {"state": "running", "exit_code": None, "cause": None, "ended": None}
 
@@ -38,6 +40,8 @@ class Mirror:
         self._sending_records = threading.RLock()
         self._sent_records: dict[str, tuple[int, bytes]] = {}  # by name: under which claim, and what
         self._has_ended = False
+        self._refused_at: dict[str, float] = {}  # by checkpoint: when it could not be deleted
+        self.prune_problem = ""
         # The run forgets these as it prunes, while a slow store may still hold their checkpoints.
         self._scores: dict[str, float] = {}
         self._best_steps: list[int] = []
@@ -66,6 +70,8 @@ class Mirror:
             if (times_made := self._claim.times_made) != self._known_since or self._checkpoints is None:
                 self._checkpoints = MirroredCheckpoints(self._run.path, self._claim)
                 self._sent, self._known_since = {}, times_made
+            if everything:
+                self._refused_at.clear()
             self._checkpoints.push(lambda: self._status()["best_step"], self._prune, everything)
             sizes = parts.sizes(self._run.path, _PLAIN_PARTS)
             for name in parts.in_order(sizes):
@@ -93,7 +99,19 @@ class Mirror:
         if superseded := self._checkpoints.superseded(self._best_stored_step()):
             self.beat()  # the mirror must still be ours, and must not name one of these as its best
             for checkpoint in superseded:
+                self._remove(checkpoint)
+
+    def _remove(self, checkpoint: str) -> None:
+        """A store that refuses must still get all that is new. It is tried again later."""
+        assert self._checkpoints
+        if time.monotonic() - self._refused_at.get(checkpoint, -math.inf) < _PRUNE_AGAIN_SECONDS:
+            return
+        try:
+            with self.location.explained("delete old checkpoints in"):
                 self._checkpoints.remove(checkpoint)
+            self._refused_at.pop(checkpoint, None)
+        except StoreUnavailable as error:
+            self._refused_at[checkpoint], self.prune_problem = time.monotonic(), str(error)
 
     def _send_outcome(self) -> None:
         with self._sending_records:

@@ -78,8 +78,7 @@ class Claim:
 
     def remove(self, name: str) -> None:
         self._refuse_if_lost()
-        with contextlib.suppress(FileNotFoundError):
-            self.location.fs.rm(self._remote(name), recursive=True)
+        self.location.remove(name)
 
     @contextlib.contextmanager
     def _replacing(self, name: str, writer: str) -> Iterator[BinaryIO]:

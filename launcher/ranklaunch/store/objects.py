@@ -7,12 +7,14 @@ import ipaddress
 import socket
 import urllib.request
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import urlsplit
 
 from ranklaunch.errors import InputError, LaunchError
 
 _STALL_SECONDS = 15
+_DELETIONS_AT_ONCE = 8
 INSTALL_S3 = 'Install it with `pip install ".[s3]"` in a clone of ranklaunch, or `pip install s3fs`.'
 
 
@@ -61,8 +63,47 @@ class Location:
 
     def files(self) -> dict[str, dict[str, Any]]:
         """Details by relative name, which is empty if the location is itself a file."""
-        found = self.fs.find(self.path, detail=True)
+        found = (
+            self.fs.find(self.path, detail=True) if self._is_amazons_or_a_folder else self._objects(self.path)
+        )
         return {path[len(self.path) + 1 :]: info for path, info in found.items() if not path.endswith("/")}
+
+    def remove(self, name: str) -> None:
+        """A file or a folder, if it is there."""
+        path = f"{self.path}/{name}"
+        with contextlib.suppress(FileNotFoundError):
+            if self._is_amazons_or_a_folder:
+                self.fs.rm(path, recursive=True)
+                return
+            # One by one: OBS refuses to delete several without a Content-MD5, which clients do not send.
+            paths = sorted(self._objects(path), reverse=True)
+            with ThreadPoolExecutor(_DELETIONS_AT_ONCE) as pool:
+                list(pool.map(self._delete, (one for one in paths if not one.endswith("/"))))
+            for folder in (one for one in paths if one.endswith("/")):  # a parallel file system has real ones
+                self._delete(folder)
+
+    @property
+    def _is_amazons_or_a_folder(self) -> bool:
+        return not self.is_bucket or (urlsplit(self._endpoint).hostname or "").endswith(".amazonaws.com")
+
+    def _delete(self, path: str) -> None:
+        bucket, _, key = path.partition("/")
+        self.fs.call_s3("delete_object", Bucket=bucket, Key=key)
+
+    def _objects(self, path: str) -> dict[str, dict[str, Any]]:
+        """Those below it, or else it alone. OBS's parallel file system pages only this older listing."""
+        (bucket, _, key), found, marker = path.partition("/"), {}, ""
+        while True:
+            page = self.fs.call_s3("list_objects", Bucket=bucket, Prefix=f"{key}/".lstrip("/"), Marker=marker)
+            for entry in page.get("Contents", ()):
+                found[f"{bucket}/{entry['Key']}"] = {"size": entry["Size"], "ETag": entry.get("ETag")}
+            if not page.get("IsTruncated"):
+                break
+            marker = page.get("NextMarker") or page["Contents"][-1]["Key"]
+        with contextlib.suppress(FileNotFoundError):
+            if not found and key and (info := self.fs.info(path))["type"] == "file":
+                found[path] = info
+        return found
 
     @contextlib.contextmanager
     def explained(self, doing: str) -> Iterator[None]:

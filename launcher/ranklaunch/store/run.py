@@ -42,7 +42,7 @@ FIRST_STATUS: dict[str, Any] = {
 }
 BLANK_CAUSE: dict[str, Any] = {
     **dict.fromkeys(("rank", "host", "device", "step")),
-    **dict.fromkeys(("traceback", "advice", "gave_up"), ""),
+    **dict.fromkeys(("traceback", "device_error", "advice", "gave_up"), ""),
     **dict.fromkeys(("last_lines", "same_on", "others"), ()),
 }
 _Kinds = Mapping[str, type | tuple[type, ...]]

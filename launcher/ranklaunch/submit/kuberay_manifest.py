@@ -115,6 +115,9 @@ def _workers(spec: JobSpec, nodes: int, image: str) -> dict[str, Any]:
     if not resources.cpus_per_rank:
         del container["resources"]["limits"]["cpu"]  # one core a rank is only a floor
     pod: dict[str, Any] = {"containers": [container]}
+    # MindCluster's device plugin rejects a pod that its Volcano has not placed.
+    if scheduler := settings.scheduler or (resources.device == "ascend" and "volcano"):
+        pod["schedulerName"] = scheduler
     if resources.device == "ascend" and wants_table(spec):
         path = spec.ascend.hccn_conf
         container["volumeMounts"] = [{"name": "hccn", "mountPath": path, "readOnly": True}]

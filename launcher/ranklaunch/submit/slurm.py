@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
+import re
 import shutil
 import sys
 import time
@@ -58,7 +60,9 @@ class SlurmRun(SubmittedRun):
             raise InputError(
                 f"Slurm cannot write its output to {self.path!r}. Choose another LAUNCH_RUNS_DIR."
             )
-        return batch_script(spec, nodes, run_id, self.path, self.driver_log, sys.executable)
+        return batch_script(
+            spec, nodes, run_id, self.path, self.driver_log, sys.executable, _fewest_cpus(spec)
+        )
 
     def enqueue(self, script: str, spec: JobSpec) -> None:
         """Secrets travel in the job's environment, as all of the user's variables do."""
@@ -147,6 +151,16 @@ class SlurmRun(SubmittedRun):
             )
         except OSError:
             return f"It wrote no output: is {self.path} on a disk that the nodes share?"
+
+
+def _fewest_cpus(spec: JobSpec) -> float:
+    """Of any node that the job may get. To ask for more could have it refused."""
+    partition = [f"--partition={spec.slurm.partition}"] if spec.slurm.partition else []
+    try:
+        listed = run_tool(["sinfo", "--noheader", "--format=%c", *partition])
+    except LaunchError:  # as for a dry run away from the cluster
+        listed = ""
+    return min(map(int, re.findall("[0-9]+", listed)), default=math.inf)
 
 
 def open_handle(handle: str, folder: Path | None) -> SlurmRun:

@@ -11,12 +11,16 @@ from ranklaunch.plan.cards import MASK_VARIABLE
 from ranklaunch.spec.model import JobSpec
 
 _SECONDS_TO_REQUEUE = 30
+_CPUS_FOR_A_CARD = 4
 _ABOUT_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 _USERS_DEFAULTS = ("SBATCH_PARTITION", "SBATCH_ACCOUNT", "SBATCH_QOS", "SBATCH_RESERVATION")
 _OF_AN_EARLIER_JOB = ("RAY_ADDRESS", "RANK_ID", "RANK_SIZE", "RANK", "WORLD_SIZE", *MASK_VARIABLE.values())
 
 
-def batch_script(spec: JobSpec, nodes: int, run_id: str, folder: Path, log: Path, python: str) -> str:
+def batch_script(
+    spec: JobSpec, nodes: int, run_id: str, folder: Path, log: Path, python: str, most_cpus: float = math.inf
+) -> str:
+    """`most_cpus` are those of the partition's smallest node."""
     resources, slurm = spec.resources, spec.slurm
     warning = math.ceil(slurm.warn_before or spec.timeouts.stop + _SECONDS_TO_REQUEUE)
     ranks = resources.ranks_on_each_node
@@ -35,6 +39,9 @@ def batch_script(spec: JobSpec, nodes: int, run_id: str, folder: Path, log: Path
     options |= {name: value for name, value in named.items() if value}
     if resources.cpus_per_rank:
         options["--cpus-per-task"] = str(math.ceil(resources.cpus_per_rank * ranks))
+    elif not any(option.startswith(("--exclusive", "--cpus-per-", "--mincpus")) for option in slurm.options):
+        each = _CPUS_FOR_A_CARD if resources.device in ("gpu", "ascend") else 1
+        options["--cpus-per-task"] = str(min(each * ranks + 1, most_cpus))  # Slurm's default is one in all
     if spec.node_losses:
         options["--no-kill"] = None
     asks_for_cards = any(option.startswith(("--gres", "--gpus")) for option in slurm.options)

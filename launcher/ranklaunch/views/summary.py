@@ -149,6 +149,8 @@ def cause_text(cause: Mapping[str, Any], below_output: bool = False) -> str:
     ):
         if block:
             lines += [f"  {title}:", *(f"    {line}" for line in block)]
+    if first := cause.get("device_error"):
+        lines += [f"  the first error in CANN's log (outputs/rank-{cause['rank']}/cann/):", f"    {first}"]
     if cause["same_on"]:
         lines.append(f"  the same on rank {rank_ranges(cause['same_on'])}")
     for other in cause["others"]:

@@ -107,6 +107,7 @@ class Ended(RankEvent):
     killed: bool = False  # by us
     awaited_standby: bool = False
     lingers: bool = False  # its training program has failed, and another `Ended` will follow
+    device_error: str = ""  # the first in CANN's log
 
 
 class CheckpointStaged(RankEvent):

@@ -32,7 +32,7 @@ class Hook:
         self._versions: dict[str, str] = {}
         self._presence: presence.Presence | None = None
         self._exit = exits.ExitWatch(self._report_failure, in_spare)
-        self._framework = frameworks.FrameworkWatch(on_import=self._announce, on_join=self._joined)
+        self._framework = frameworks.FrameworkWatch(self._announce, self._joined, self._refuse)
 
     def begin(self) -> None:
         assert session.channel is not None
@@ -75,12 +75,16 @@ class Hook:
             with contextlib.suppress(OSError):
                 self._channel.send("error", joined=self._framework.joined, **failure)
 
+    def _refuse(self, message: str) -> None:
+        """Not with an exception, which the script might catch."""
+        self._exit.refuse(message)
+        os._exit(2)
+
     def _finish(self) -> None:
         if os.getpid() != self._pid or self._exit.failed():
             return
         if session.unfinished:
-            self._exit.refuse(session.unfinished)
-            os._exit(2)
+            self._refuse(session.unfinished)
         with contextlib.suppress(OSError):
             self._framework.hand_in_digest()
             if self._framework.joined:

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ranklaunch_worker import protocol, session
-from ranklaunch_worker.hook import catching_up, model_steps
+from ranklaunch_worker.hook import catching_up, device, model_steps
 from ranklaunch_worker.hook.imports import AfterImport
 from ranklaunch_worker.hook.mishaps import survived
 
@@ -21,7 +21,13 @@ if TYPE_CHECKING:
 
 
 class FrameworkWatch:
-    def __init__(self, on_import: Callable[[str, ModuleType], None], on_join: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        on_import: Callable[[str, ModuleType], None],
+        on_join: Callable[[], None],
+        refuse: Callable[[str], None],
+    ) -> None:
+        self._refuse = refuse
         self.joined = False
         self._on_join = on_join
         self._has_subgroups = False
@@ -83,6 +89,7 @@ class FrameworkWatch:
 
         vars(module)["init"] = meeting.hurried()(module.init)
         self._watch_join(module, "init")
+        _wrap(module, "init", before=lambda: self._check(device.of_mindspore()), after=lambda *_: None)
 
         def note_subgroup(*_: Any) -> None:
             self._has_subgroups = True
@@ -97,6 +104,7 @@ class FrameworkWatch:
 
     def _watch_ddp(self, module: ModuleType) -> None:
         def remember(ddp: Any, *_: Any) -> None:
+            self._check(device.of_torch(ddp.module.parameters()))
             is_over_all = ddp.process_group.size() == int(os.environ["RANK_SIZE"])
             named = ddp.module.named_parameters() if is_over_all else ()
             own = [
@@ -107,6 +115,10 @@ class FrameworkWatch:
             self._replicated = own if os.environ.get(protocol.CHECK_REPLICAS_VARIABLE) == "1" else []
 
         _wrap(module.DistributedDataParallel, "__init__", after=remember)
+
+    def _check(self, problem: str | None) -> None:
+        if problem:
+            self._refuse(problem)
 
     def _note_training(self) -> None:
         if not self._trains:
@@ -124,6 +136,7 @@ class FrameworkWatch:
 
     def _watch_torch_optimizers(self, module: ModuleType) -> None:
         def remember(optimizer: Any, *_: Any) -> None:
+            self._check(device.of_torch())
             self._note_training()
             if self.drill:
                 self._drilled += [weight for group in optimizer.param_groups for weight in group["params"]]
@@ -139,6 +152,7 @@ class FrameworkWatch:
 
     def _watch_optimizers(self, module: ModuleType) -> None:
         def remember(optimizer: Any, *_: Any) -> None:
+            self._check(device.of_mindspore())
             self._note_training()
             if self.drill:
                 self._drilled += optimizer.parameters

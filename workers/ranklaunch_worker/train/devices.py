@@ -13,6 +13,14 @@ class Device:
     target: str
     backend: str
 
+    def choose(self) -> None:
+        import mindspore
+
+        if hasattr(mindspore, "set_device"):  # since 2.5
+            mindspore.set_device(self.target)
+        else:
+            mindspore.set_context(device_target=self.target)
+
 
 DEVICES = {"cpu": Device("CPU", "mccl"), "gpu": Device("GPU", "nccl"), "ascend": Device("Ascend", "hccl")}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -13,15 +14,18 @@ from ranklaunch_worker.recipes import catalog
 from ranklaunch_worker.session import UsageError
 from ranklaunch_worker.train.params import TrainParams
 
+_OLDEST_MINDSPORE = (2, 5)
+
 
 def main(argv: Sequence[str] | None = None) -> None:
     name, params = parse(sys.argv[1:] if argv is None else argv)
 
     # Only now, so that a mistake is reported without the seconds that importing MindSpore takes.
+    _refuse_an_old_mindspore()
     from ranklaunch_worker.train import loop, preparation
     from ranklaunch_worker.train.collectives import connect
 
-    group = connect(os.environ)
+    group = connect(os.environ, params.deterministic)
     session.phase("preparing")
     if group.rank == 0:
         defaults = dataclasses.asdict(type(params)())
@@ -32,6 +36,16 @@ def main(argv: Sequence[str] | None = None) -> None:
         loop.evaluate(recipe, params, group)
     else:
         loop.Trainer(name, recipe, params, group).run()
+
+
+def _refuse_an_old_mindspore() -> None:
+    import mindspore
+
+    if tuple(map(int, re.findall("[0-9]+", mindspore.__version__)[:2])) < _OLDEST_MINDSPORE:
+        raise UsageError(
+            f"recipes need MindSpore {'.'.join(map(str, _OLDEST_MINDSPORE))} or later, and this is "
+            f"{mindspore.__version__}. Name a newer Python in `python`; your own scripts run with this one."
+        )
 
 
 def parse(argv: Sequence[str]) -> tuple[str, TrainParams]:

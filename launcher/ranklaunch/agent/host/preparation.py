@@ -25,6 +25,8 @@ def inherited_environment() -> dict[str, str]:
         environment = raylet.environ()
     except (psutil.Error, StopIteration):
         environment = dict(os.environ)
+    if "RAY_LD_PRELOAD_ON_WORKERS" in environment and "jemalloc" in environment.get("LD_PRELOAD", ""):
+        del environment["LD_PRELOAD"]  # Ray sets these two together, and only if the user has set none
     return {name: value for name, value in environment.items() if not name.startswith("RAY_")}
 
 

@@ -21,7 +21,7 @@ from ranklaunch.agent.checkpoints.watch import CheckpointWatch
 from ranklaunch.agent.output.metric_lines import MetricLines, Point
 from ranklaunch.agent.output.step_counter import StepCounter
 from ranklaunch.agent.output.stream import OutputStream
-from ranklaunch.agent.ranks import drill, memory, shell, waking
+from ranklaunch.agent.ranks import cann_log, drill, memory, shell, waking
 from ranklaunch.agent.ranks.casualties import Casualties, Program
 from ranklaunch.agent.ranks.process import GuardedProcess
 from ranklaunch.agent.warm_start.standby import WarmStart
@@ -84,6 +84,7 @@ class Supervision:
         self._waking: dict[int, asyncio.Future[None]] = {}  # by pid
         self._staging = Staging(self._who, self.channel.staging, watch, tell)
         self._drill = drill.Drill(order) if protocol.DRILL_VARIABLE in order.env and order.rank >= 0 else None
+        self._order, self._began = order, time.time()
         self._oom_kills = memory.oom_kills()
         argv = list(order.argv)
         self._is_traced = len(argv) == 3 and argv[:2] == ["bash", "-c"] and shell.may_hide_a_failure(argv[2])
@@ -226,7 +227,12 @@ class Supervision:
     ) -> None:
         lines, oom = list(self._last_lines), memory.oom_kills() > self._oom_kills
         when, awaited = error.get("time", when), self.process.awaits_standby
-        self._tell(ev.Ended(*self._who, code, when, error, lines, oom, killed, awaited, lingers))
+        env, cwd, first = self._order.env, self._order.cwd, ""
+        if code and (self._has_announced or not killed) and env.get("LAUNCH_DEVICE") == "ascend":
+            first = cann_log.collect(
+                env, cwd, {*filter(None, (self._trainer_pid, self.process.pid))}, self._began - 1
+            )
+        self._tell(ev.Ended(*self._who, code, when, error, lines, oom, killed, awaited, lingers, first))
 
     def _take_output(self, stream: str, data: bytes, last: bool) -> None:
         now = time.time()

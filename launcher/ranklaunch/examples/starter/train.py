@@ -16,7 +16,7 @@ args = parser.parse_args()
 
 DEVICES = {"cpu": ("CPU", "mccl"), "gpu": ("GPU", "nccl"), "ascend": ("Ascend", "hccl")}
 device, backend = DEVICES[os.environ.get("LAUNCH_DEVICE", "cpu")]
-ms.set_device(device)
+ms.set_device(device)  # before MindSpore 2.5: ms.set_context(device_target=device)
 communication.init(backend)
 ms.set_auto_parallel_context(parallel_mode="data_parallel", gradients_mean=True)
 rank = communication.get_rank()

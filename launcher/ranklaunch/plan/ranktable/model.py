@@ -72,6 +72,8 @@ def _server_entry(server: Server, version: str) -> JsonObject:
     entry["device"] = []
     for device in server.devices:
         item = {"device_id": str(device.device_id), "device_ip": device.address, "rank_id": str(device.rank)}
+        if not device.address:  # HCCL takes a missing one on a single server, but parses an empty one
+            del item["device_ip"]
         if version == "1.2" and device.super_device_id is not None:
             item["super_device_id"] = device.super_device_id
         entry["device"].append(item)

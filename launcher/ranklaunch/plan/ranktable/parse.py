@@ -19,6 +19,11 @@ def parse_table(text: str, source: str) -> RankTable:
 def read_document(document: JsonObject, source: str, findings: Findings) -> RankTable:
     top = Fields(document, "", findings)
     is_plain_json = not findings.problems  # with duplicate keys, not even the status is certain
+    if document.get("deploy_mode") == "lab" and not top.has("server_list"):
+        remedy = "Let the launcher generate one, or write one of version 1.0 with `launch ranktable make`."
+        raise syntax.refusal(
+            source, [f'it has the older "lab" form (deploy_mode), which is not read. {remedy}']
+        )
     form = _form(top)
     status = top.word("status", ("completed", "initializing"), required=form != "2.0")
     if status == "initializing":

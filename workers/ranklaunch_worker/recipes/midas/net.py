@@ -72,6 +72,19 @@ class Bottleneck(nn.Cell):
         return ops.relu(self.bn3(self.conv3(y)) + self.down_sample(x))
 
 
+class SplitConv(nn.Conv2d):
+    """The same weight, applied one group at a time: on Ascend, `Conv2d` takes only depthwise groups."""
+
+    def construct(self, x: ms.Tensor) -> ms.Tensor:
+        inputs = ops.split(x, self.in_channels // self.group, 1)
+        weights = ops.split(self.weight, self.out_channels // self.group, 0)
+        parts = [
+            ops.conv2d(inputs[group], weights[group], None, self.stride, "pad", self.padding)
+            for group in range(self.group)
+        ]
+        return ops.cat(parts, 1)
+
+
 class Shortcut(nn.Cell):
     def __init__(self, inputs: int, outputs: int, stride: int, rng: np.random.Generator) -> None:
         super().__init__()
@@ -131,7 +144,8 @@ def _encoder_conv(
     inputs: int, outputs: int, kernel: int, rng: np.random.Generator, stride: int = 1, groups: int = 1
 ) -> nn.Conv2d:
     weight = he_normal(rng, (outputs, inputs // groups, kernel, kernel), fan=inputs // groups * kernel**2)
-    return nn.Conv2d(inputs, outputs, kernel, stride, "pad", kernel // 2, group=groups, weight_init=weight)
+    kind = SplitConv if groups > 1 and ms.get_context("device_target") == "Ascend" else nn.Conv2d
+    return kind(inputs, outputs, kernel, stride, "pad", kernel // 2, group=groups, weight_init=weight)
 
 
 def _decoder_conv(inputs: int, outputs: int, rng: np.random.Generator, bias: bool = True) -> nn.Conv2d:
