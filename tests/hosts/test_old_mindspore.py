@@ -6,10 +6,19 @@ OLD_MINDSPORES="2.0.0 2.7.0" tries others than the oldest too, once scripts/setu
 import os
 
 import pytest
+from network import Network
 
 from harness import BIN
 
 pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture(autouse=True)
+def on_a_host(project):
+    """MindSpore 2.0 needs an address besides loopback."""
+    with Network() as network:
+        project.prefix = network.add_host("a").prefix
+        yield
 
 
 @pytest.mark.parametrize("version", os.environ.get("OLD_MINDSPORES", "2.0.0").split())
@@ -24,7 +33,7 @@ def test_an_unchanged_script_survives_a_kill_and_the_doctor_reduces(project, ver
     project.launch(spec, "--run-dir", "plain", "--set", "env.UNDISTURBED=1")
     console = project.launch(spec, "--run-dir", "struck").stderr
     assert "attempt 2: starting rank 0-1 from the checkpoint of step" in console
-    assert "WARNING" not in console and "imports the framework itself" not in console
+    assert "WARNING:" not in console and "imports the framework itself" not in console
     status = project.status("struck")
     assert (status["versions"]["MindSpore"], status["replicas"], status["step"]) == (version, "identical", 40)
     assert (

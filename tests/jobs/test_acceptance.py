@@ -10,7 +10,7 @@ def test_the_acceptance_run_ends_in_one_report_without_secrets(project):
     project.command = [sys.executable, str(ROOT / "scripts/accept.py")]
     secrets = {"HF_TOKEN": "hf_s3cr3t0123456789", "HCCL_AUTH_TOKEN": "s3cr3t-of-hccl-01", "PET": "s3cr3t"}
     setup = "export MS_NOTE=with-$HF_TOKEN HCCL_BUFFSIZE=300"
-    done = project.launch("--set", f"setup={setup}", "--set", "params.epochs=8", env=secrets)
+    done = project.launch("--set", f"setup={setup}", env=secrets)
     assert "passed  doctor\npassed  digits\npassed  killed rank\n" in done.stdout
     text = (project.folder / "ranklaunch-report.json").read_text()
     report = json.loads(text)

@@ -45,16 +45,14 @@ def test_cpu(dry_run):
     assert "no Ascend card or GPU" in err and "params.y has no effect" in err
 
 
-def test_ascend_in_a_container(dry_run, machine, capsys):
+def test_ascend_in_a_container(dry_run, machine):
     machine.mount(*(f"davinci{n}" for n in range(4, 8)))
     Path("hccn.conf").write_text("address_5=192.0.2.5\naddress_7=192.0.2.7\n")
     spec = "run: a\nascend: {hccn_conf: hccn.conf}\nresources: {devices: %s}"
     out, _ = dry_run(spec % [1, 3])
     assert devices(out) == [("5", "192.0.2.5", "0"), ("7", "192.0.2.7", "1")]
     assert out.count("ASCEND_RT_VISIBLE_DEVICES=1,3\n") == 2
-    with pytest.raises(SystemExit, match="1"):
-        dry_run(spec % [0])
-    assert "address_4=" in capsys.readouterr().err
+    assert devices(dry_run(spec % [0]).out) == [("4", "0")]  # one server needs no address
 
 
 def test_a_mask_that_hides_every_card_means_cpu(dry_run, machine, monkeypatch):

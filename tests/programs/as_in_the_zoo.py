@@ -14,6 +14,7 @@ init()
 rank = get_rank()
 ms.set_auto_parallel_context(parallel_mode="data_parallel", gradients_mean=True)
 ms.set_seed(1)
+ms.dataset.config.set_seed(1)
 
 x = np.random.default_rng(0).normal(size=(160, 4)).astype(np.float32)
 data = ms.dataset.NumpySlicesDataset(

@@ -88,8 +88,7 @@ class FrameworkWatch:
         from ranklaunch_worker.hook import meeting  # late, as it imports modules that a script may shadow
 
         vars(module)["init"] = meeting.hurried()(module.init)
-        self._watch_join(module, "init")
-        _wrap(module, "init", before=lambda: self._check(device.of_mindspore()), after=lambda *_: None)
+        self._watch_join(module, "init", lambda: self._check(device.of_mindspore()))
 
         def note_subgroup(*_: Any) -> None:
             self._has_subgroups = True
@@ -99,8 +98,7 @@ class FrameworkWatch:
     def _watch_torch_groups(self, module: ModuleType) -> None:
         from ranklaunch_worker.hook import meeting
 
-        _wrap(module, "init_process_group", before=meeting.await_torchs_store, after=lambda *_: None)
-        self._watch_join(module, "init_process_group")
+        self._watch_join(module, "init_process_group", meeting.await_torchs_store)
 
     def _watch_ddp(self, module: ModuleType) -> None:
         def remember(ddp: Any, *_: Any) -> None:
@@ -125,14 +123,18 @@ class FrameworkWatch:
             self._trains = True
             session.send("optimizer")
 
-    def _watch_join(self, module: ModuleType, name: str) -> None:
+    def _watch_join(self, module: ModuleType, name: str, first: Callable[[], None] = lambda: None) -> None:
+        def joining() -> None:
+            session.phase("connecting")
+            first()
+
         def joined(*_: Any) -> None:
             self.joined = True
             self._on_join()
             session.send("joined")
             session.phase("preparing")
 
-        _wrap(module, name, before=lambda: session.phase("connecting"), after=joined)
+        _wrap(module, name, before=joining, after=joined)
 
     def _watch_torch_optimizers(self, module: ModuleType) -> None:
         def remember(optimizer: Any, *_: Any) -> None:

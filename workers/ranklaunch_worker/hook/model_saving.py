@@ -15,6 +15,7 @@ import mindspore as ms
 
 from ranklaunch_worker.saving import randomness, seeking
 from ranklaunch_worker.saving import training as trainings
+from ranklaunch_worker.session import UsageError
 from ranklaunch_worker.true_steps import teller
 
 
@@ -24,9 +25,14 @@ def train(training: trainings.Training, original: Callable[..., Any], call: insp
     model, dataset, first_epoch = given["self"], given["train_dataset"], given["initial_epoch"]
     if training.is_in_a_loop:
         return original(*call.args, **call.kwargs)
-    if dataset.get_init_step():
+    if seeking.can_jump(dataset) and dataset.get_init_step():
         raise trainings.resumes_by_itself()
     is_sunk = given["dataset_sink_mode"] and ms.get_context("device_target") != "CPU"  # there it is ignored
+    if is_sunk and not seeking.can_jump(dataset):
+        raise UsageError(
+            f"checkpoints.every cannot resume sink mode on MindSpore {ms.__version__}. Pass "
+            "dataset_sink_mode=False, or use checkpoints.watch with the script's own checkpoints."
+        )
     length = given["sink_size"] if is_sunk and given["sink_size"] > 0 else dataset.get_dataset_size()
     shape = trainings.Shape(
         int(os.environ.get("RANK_SIZE", "1")), length, first_epoch, given["epoch"] - first_epoch
@@ -67,6 +73,8 @@ class _Saving(ms.train.Callback):
         def open_and_seek(*args: Any, **kwargs: Any) -> Any:
             del vars(dataset)["create_tuple_iterator"]
             at = self._training.at
+            if 0 < kwargs.get("num_epochs", 0) < self._shape.epochs:  # MindSpore 2.0 counts only those left
+                kwargs["num_epochs"] = self._shape.epochs
             iterator = seeking.in_pipeline(
                 dataset, lambda: dataset.create_tuple_iterator(*args, **kwargs), at.epoch, at.index
             )

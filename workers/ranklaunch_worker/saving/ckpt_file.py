@@ -17,7 +17,7 @@ SLICE_BYTES = 512 << 20  # a larger tensor takes several messages
 _NUMBER, _BYTES = 0, 2  # protobuf's wire types
 
 
-def write(path: Path, arrays: Mapping[str, Any], types: Mapping[str, str]) -> None:
+def write(path: Path, arrays: Mapping[str, Any], types: Mapping[str, str], with_crc: bool = True) -> None:
     """`types` has MindSpore's name for each array's type, such as Float32."""
     crc = 0
     with open(path, "wb") as file:
@@ -28,7 +28,8 @@ def write(path: Path, arrays: Mapping[str, Any], types: Mapping[str, str]) -> No
                 for part in (memoryview(_before_data(name, array.shape, types[name], len(piece))), piece):
                     crc = zlib.crc32(part, crc)
                     file.write(part)
-        file.write(b"crc_num" + crc.to_bytes(10, "big"))
+        if with_crc:
+            file.write(b"crc_num" + crc.to_bytes(10, "big"))
 
 
 def _before_data(name: str, shape: tuple[int, ...], kind: str, size: int) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from mindspore import nn
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+# An older MindSpore cannot even read a file that has one.
+KNOWS_CRC = "crc_check" in inspect.signature(ms.load_checkpoint).parameters
 
 
 def within(owner: object, depth: int = 2) -> Iterator[ms.Parameter]:
@@ -52,8 +55,8 @@ def types(parameters: Mapping[str, ms.Parameter]) -> dict[str, str]:
 
 
 def read(path: Path) -> dict[str, Array]:
-    # Without crc_check a flipped bit loads silently.
-    return {name: value.asnumpy() for name, value in ms.load_checkpoint(str(path), crc_check=True).items()}
+    checked = {"crc_check": True} if KNOWS_CRC else {}  # without it, a flipped bit loads silently
+    return {name: value.asnumpy() for name, value in ms.load_checkpoint(str(path), **checked).items()}
 
 
 def misfit(parameters: Mapping[str, ms.Parameter], values: Mapping[str, Array]) -> str | None:

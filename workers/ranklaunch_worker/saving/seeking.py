@@ -21,7 +21,7 @@ _SIGN_OF_LIFE_SECONDS = 2.0
 def in_pipeline(dataset: Any, open_: Callable[[], Any], epoch: int, index: int) -> Any:
     """An iterator of a MindSpore data set. It spans all epochs, so it is replayed from the first."""
     iterator, length = open_(), dataset.get_dataset_size()
-    replay = _Replay(epoch * length + index)
+    replay = _Replay(epoch * length + index if can_jump(dataset) else 0)
     if all(replay.drop(iterator) for _ in range(epoch)) and replay.drop(iterator, index):
         return iterator
     iterator.stop()
@@ -30,6 +30,10 @@ def in_pipeline(dataset: Any, open_: Callable[[], Any], epoch: int, index: int) 
         return open_()
     finally:
         dataset.set_init_step(0)
+
+
+def can_jump(dataset: Any) -> bool:
+    return hasattr(dataset, "set_init_step")  # the oldest MindSpores lack it
 
 
 def jump(dataset: Any, step: int, is_exact: bool) -> None:

@@ -26,6 +26,7 @@ class Snapshot:
     arrays: Mapping[str, Mapping[str, Any]]  # by file and name
     types: Mapping[str, str]
     files: dict[str, bytes]
+    with_crc: bool = True
 
     def check(self) -> None:
         """Nothing is refused: a script may hold an infinity on purpose."""
@@ -33,7 +34,7 @@ class Snapshot:
     def write(self, folder: Path) -> None:
         for name, arrays in self.arrays.items():
             if arrays:
-                ckpt_file.write(folder / name, arrays, self.types)
+                ckpt_file.write(folder / name, arrays, self.types, self.with_crc)
         for name, data in self.files.items():
             (folder / name).write_bytes(data)
 
@@ -78,7 +79,7 @@ class State:
         of_optimizers = {key for _, owner in alive for key in parameters.of_optimizers(owner)}
         parameters.copy(dict(named[key] for key in named if key not in of_optimizers), self._copies[MODEL])
         parameters.copy(dict(named[key] for key in named if key in of_optimizers), self._copies[OPTIMIZER])
-        return Snapshot(self._copies, parameters.types(dict(named.values())), files)
+        return Snapshot(self._copies, parameters.types(dict(named.values())), files, parameters.KNOWS_CRC)
 
     def restore(self, folder: Path, is_strict: bool) -> None:
         """Unless it is strict, what does not fit is passed over."""

@@ -101,7 +101,7 @@ class Spare:
     @contextlib.contextmanager
     def _output_kept(self) -> Iterator[None]:
         """What the import prints belongs in each rank's log."""
-        files = {number: os.memfd_create("import") for number in self._printed}
+        files = {number: _nameless_file() for number in self._printed}
         for number, file in files.items():
             os.dup2(file, number)
         try:
@@ -112,6 +112,14 @@ class Spare:
             for number, file in files.items():
                 self._printed[number] = os.pread(file, os.fstat(file).st_size, 0)
                 os.close(file)
+
+
+def _nameless_file() -> int:
+    """Conda's Pythons lack `os.memfd_create`, and `tempfile` imports names that a script may have too."""
+    path = f"{os.path.dirname(_LIB)}/import-{os.getpid()}"
+    file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
+    os.unlink(path)
+    return file
 
 
 def _site_customisation() -> str | None:

@@ -63,12 +63,10 @@ class Group:
             session.note(text)
 
 
-def connect(environ: Mapping[str, str], deterministic: bool = False) -> Group:
+def connect(environ: Mapping[str, str]) -> Group:
     device = device_for(environ)
     # No device id: MindSpore takes DEVICE_ID, and also checks it against the rank table.
     ms.set_device(device.target)
-    if deterministic:  # before `init`, so that it holds for the collectives too
-        ms.set_deterministic(True)
     if device.target == "CPU":
         cpu_tuning.apply()
     if int(environ.get("RANK_SIZE") or 1) == 1:

@@ -18,8 +18,8 @@ class Device:
 
         if hasattr(mindspore, "set_device"):  # since 2.5
             mindspore.set_device(self.target)
-        else:
-            mindspore.set_context(device_target=self.target)
+        else:  # 2.0's ranks meet only in graph mode
+            mindspore.set_context(device_target=self.target, mode=mindspore.GRAPH_MODE)
 
 
 DEVICES = {"cpu": Device("CPU", "mccl"), "gpu": Device("GPU", "nccl"), "ascend": Device("Ascend", "hccl")}

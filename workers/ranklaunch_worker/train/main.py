@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     from ranklaunch_worker.train import loop, preparation
     from ranklaunch_worker.train.collectives import connect
 
-    group = connect(os.environ, params.deterministic)
+    group = connect(os.environ)
     session.phase("preparing")
     if group.rank == 0:
         defaults = dataclasses.asdict(type(params)())

@@ -69,7 +69,6 @@ class TrainParams:
     log_every: Span = options.span(100)
     profile: tuple[int, ...] | None = options.rising_integers(None, length=2)
     save_graphs: bool = options.flag(False)
-    deterministic: bool = options.flag(False)
 
     def total_steps(self, steps_per_epoch: int) -> int:
         """`steps` wins over `epochs`, so that it can shorten any job from the command line."""
