@@ -9,7 +9,7 @@ from ranklaunch.plan.binding import Node
 
 LOW_DISK_BYTES = 5 << 30
 LARGEST_SKEW_SECONDS = 1.0
-TESTED_MINDSPORE = "2.10"
+TESTED_MINDSPORES = ("2.0", "2.7", "2.10")
 _CHOOSE_PYTHON = "Choose an environment that has it with `setup` or `python` in the spec."
 _TOOLKIT_REMEDIES = {
     "CANN": "Install the CANN toolkit, and source its set_env.sh in the spec's `setup`.",
@@ -53,8 +53,8 @@ def software(place: str, python: str, facts: Mapping[str, Any] | None, output: s
         name, version = framework["name"], framework["version"]
         if framework["problem"]:
             yield Finding(place, "FAIL", name, framework["problem"], _CHOOSE_PYTHON)
-        elif name == "MindSpore" and not version.startswith(f"{TESTED_MINDSPORE}."):
-            remedy = f"ranklaunch is tested with {TESTED_MINDSPORE}. Prefer that if the all-reduce fails."
+        elif name == "MindSpore" and ".".join(version.split(".")[:2]) not in TESTED_MINDSPORES:
+            remedy = f"ranklaunch has run with {', '.join(TESTED_MINDSPORES)}. `launch drill` tries this one."
             yield Finding(place, "warning", name, version, remedy)
         else:
             yield Finding(place, "ok", name, version)
