@@ -88,7 +88,7 @@ class _SubmittedJob:
         if fault == "NaN":
             self._poison.touch()
         elif fault == "lose node":
-            self._slurm.hosts[host].kill_everything(but="slurmd")
+            self._slurm.hosts[host].kill_everything(but=("slurmd", "slurmstepd"))
         else:
             victim = self._status["driver"] if fault == "kill driver" else self._status["ranks"][1]
             psutil.Process(victim["pid"]).kill()

@@ -9,6 +9,7 @@ from test_driver import cut_its_link, kill_its_agent, of_kind, training
 
 from ranklaunch.control.bad_nodes import bad_among_pairs, rounds_of_pairs
 from ranklaunch.views import summary
+from simulation import made_up
 
 ECC = "CUDA error: uncorrectable ECC error encountered"
 WITH_A_SPARE = {"nodes": 2, "ranks_per_node": 2, "spare_nodes": 1}
@@ -165,6 +166,38 @@ def test_a_spare_gets_the_code_that_has_changed_while_it_waited(drive, tmp_path)
 
     drive(failing_where(is_struck), 1, resources=WITH_A_SPARE, retry={"max": 2})
     assert seen[2, 3] == seen[3, 3] == "edited"
+
+
+def test_a_node_is_not_its_own_replacement(drive):
+    def lose_the_agent(rank):
+        rank.node.leave()
+
+    program = failing_where(lambda rank: rank.number == 3 and rank.attempt < 3, first=lose_the_agent)
+    assert drive(program, retry={"max": 2})["state"] == "succeeded"
+    assert not any("excluded" in event["text"] for event in of_kind(drive.run, "warning"))
+
+
+def with_held_cards(monkeypatch, is_held):
+    holders = property(lambda node: ["pid 7 (python)"] * bool(is_held(node.offer.host)))
+    monkeypatch.setattr(made_up.Node, "holders", holders)
+
+
+@pytest.mark.parametrize("host", ["host-0", "host-2"])
+def test_a_node_that_cannot_be_made_ready_costs_the_spare_and_not_the_job(drive, monkeypatch, host):
+    with_held_cards(monkeypatch, host.__eq__)
+    status = drive(training(), 1, resources=WITH_A_SPARE)
+    assert status["state"] == "succeeded" and "held by pid 7" in excluded(status)[host]
+
+
+def test_a_job_stays_small_if_the_node_that_came_back_is_of_no_use(drive, monkeypatch):
+    async def come_and_go(rank):
+        await cut_its_link(rank)
+        with_held_cards(monkeypatch, "host-1".__eq__)
+        asyncio.get_running_loop().call_later(40, drive.job.live.pop, "host-1")
+
+    resources = {"nodes": 2, "ranks_per_node": 2, "min_nodes": 1}
+    status = drive(training(come_and_go, 120), resources=resources, retry={"node_losses": 1})
+    assert (status["state"], status["attempts"], list(excluded(status))) == ("succeeded", 3, ["host-1"])
 
 
 def test_a_spare_that_cannot_be_had_is_a_warning(drive):

@@ -1,5 +1,6 @@
 """A run that nobody watches: its time limit, losses that go wrong, and telling its owner."""
 
+import asyncio
 import json
 import math
 import time
@@ -10,6 +11,9 @@ from test_driver import crash, of_kind, training
 from ranklaunch.api.jobs import spec_to_resume
 from ranklaunch.control.losses import ReplayAudit
 from ranklaunch.errors import InputError
+from ranklaunch.store.mirror import Mirror
+from ranklaunch.store.objects import Location
+from ranklaunch.store.writer import RunWriter
 from ranklaunch.wire import events as ev
 from simulation.clock import run_in_no_time
 from simulation.made_up import Job
@@ -54,6 +58,7 @@ def test_a_finite_loss_beside_does_not_hide_one_that_is_not(drive):
         "host": "host-1",
         "name": "g_loss",
         "last_finite_step": 10,
+        "is_certain": True,
     }
     [warning] = warnings_of(drive.run)
     assert "rank 2 has not been finite since step 11" in warning and "step 10 is from before" in warning
@@ -149,6 +154,62 @@ def test_a_trainer_that_gives_up_on_its_nan_has_failed_of_that(drive, error, kin
         raise FloatingPointError(error)
 
     assert drive(program, retry={"on_nan": "stop"})["cause"]["kind"] == kind
+
+
+def test_a_checkpoint_with_the_nan_leaves_the_mirror_too(tmp_path):
+    job = Job(tmp_path, {}, with_losses(nan_from(13), steps=15))
+    run_in_no_time(job.drive())
+    job.run.start_file.write_text(json.dumps({"target": {}, "code": {}}))
+    Mirror(job.run, place := Location(str(tmp_path / "mirror"), {})).push(everything=True)
+    job.run.checkpoints.quarantine(15, "nan")
+    Mirror(job.run, place).push(everything=True)
+    assert [folder.name for folder in (tmp_path / "mirror/checkpoints").iterdir()] == ["10"]
+
+
+def test_an_overflow_at_the_last_step_costs_no_checkpoint(drive):
+    program = with_losses(lambda _, step: math.inf if step == 30 else 1.0, loss_scale=1024.0)
+    status = drive(program, retry={"on_nan": "stop"})
+    assert (status["state"], stored(status)[-1]) == ("succeeded", 30)
+
+
+def resume(job, **resources):
+    job.writer = RunWriter(job.run)
+    job.writer.resume(job.run.spec_file.read_text(), [])
+    job.spec = job.spec.model_copy(update={"resources": job.spec.resources.model_copy(update=resources)})
+    return run_in_no_time(job.drive())
+
+
+def test_a_nan_is_over_even_if_its_rank_is_no_longer_there(drive):
+    drive(with_losses(nan_from(13, attempts=[1])), retry={"on_nan": "stop"})
+    status = resume(drive.job, nodes=1)
+    assert (status["state"], status["non_finite"], stored(status)) == ("succeeded", None, [25, 30])
+
+
+def test_after_a_resume_the_checkpoint_stays_until_a_rare_loss_has_come(drive):
+    async def program(rank):
+        for step in range(rank.saved_step() + 1, 61):
+            await asyncio.sleep(1)
+            if step % 20 == 0:
+                rank.tell(
+                    ev.Metrics(*rank.who, [(time.time(), step, {"loss": math.nan if step > 20 else 1.0})])
+                )
+            if rank.number == 0 and step % 5 == 0:
+                rank.save(step)
+            if (rank.attempt, step) == (1, 22):
+                await crash(rank)
+
+    drive(program)
+    assert stored(resume(drive.job))[0] == 20
+
+
+def test_a_driver_that_takes_over_waits_for_its_nodes(tmp_path):
+    job = Job(tmp_path, {"resources": {"nodes": 2}, "retry": {"node_losses": 1}}, training())
+
+    async def drive_with_a_late_node():
+        asyncio.get_running_loop().call_later(30, job.nodes.append, job.nodes.pop())
+        return await job.drive(takes_over=True)
+
+    assert run_in_no_time(drive_with_a_late_node())["state"] == "succeeded"
 
 
 def failing(error, times=99):

@@ -128,9 +128,9 @@ class Host:
     def set_link(self, state):
         _ip("-n", self._network, "link", "set", f"to-{self.name}", state)
 
-    def kill_everything(self, but=None):
+    def kill_everything(self, but=()):
         """All at one instant, as a power cut would."""
-        spared = named(but, self.processes())
+        spared = [process for name in but for process in named(name, self.processes())]
         processes = [process for process in self.processes() if process not in spared]
         for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -31,7 +32,10 @@ def target_of(where: dict[str, str | None], detach: bool = False) -> Iterator[Ta
     if detach:
         raise InputError("the platform would end the job with this command. Leave out --detach.")
     if peers.own:
-        sys.exit(joining.follow(peers, options.remark))
+        stops: list[int] = []
+        signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
+        sys.exit(joining.follow(peers, options.remark, lambda: bool(stops)))
+    joining.keep_waiting(peers)
     code = 1
     try:
         yield target

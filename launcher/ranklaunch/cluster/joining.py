@@ -6,6 +6,7 @@ The first node drives. Every other one listens for it, and gives each of its cal
 
 import contextlib
 import os
+import signal
 import socket
 import struct
 import subprocess
@@ -24,15 +25,19 @@ from ranklaunch.plan.platform import Peers, peers
 PATIENCE_SECONDS = 600  # a platform's nodes do not all start at once
 _GREETING_SECONDS = 10
 _DISMISSAL_SECONDS = 15
-_HOST = b"host"  # any other request is the job's exit code
+_CALL_SECONDS = 60  # between the first node's signs of life
+_HOST, _STAY = b"host", b"stay"  # any other request is the job's exit code
 
 
 def command_to_reach(host: str) -> list[str]:
     return [sys.executable, "-c", f"import sys; del sys.path[0]; from {__name__} import relay; relay()", host]
 
 
-def follow(job: Peers, tell: Callable[[str], None]) -> int:
-    """On any node but the first, until that one ends. Returns its exit code."""
+def follow(job: Peers, tell: Callable[[str], None], is_stopped: Callable[[], bool] = lambda: False) -> int:
+    """On any node but the first, until that one ends. Returns its exit code.
+
+    A platform stops all nodes at once, so a stop here waits for the ranks, which the first node lets save.
+    """
     is_dual = socket.has_dualstack_ipv6()
     try:
         family = socket.AF_INET6 if is_dual else socket.AF_INET
@@ -49,12 +54,16 @@ def follow(job: Peers, tell: Callable[[str], None]) -> int:
         while time.monotonic() < deadline:
             if hosts := [host for host in hosts if host.poll() is None]:
                 deadline = time.monotonic() + PATIENCE_SECONDS
+            elif is_stopped():
+                return 128 + signal.SIGTERM
             with contextlib.suppress(TimeoutError), server.accept()[0] as call:
                 if (request := _request_in(call, job, tell)) == _HOST:
                     own = call.getsockname()[0].removeprefix("::ffff:")
                     env = os.environ | {"SSH_CONNECTION": f"- - {own} {job.port}"}
                     argv, fd = [sys.executable, "-c", BOOTSTRAP], call.fileno()
                     hosts.append(subprocess.Popen(argv, stdin=fd, stdout=fd, env=env, start_new_session=True))
+                elif request == _STAY:
+                    deadline = time.monotonic() + PATIENCE_SECONDS
                 elif request is not None:
                     for host in hosts:  # each leaves by itself, at the latest when its lease runs out
                         host.wait()
@@ -65,13 +74,28 @@ def follow(job: Peers, tell: Callable[[str], None]) -> int:
     )
 
 
+def keep_waiting(job: Peers) -> None:
+    """For as long as this process lives, also while it needs no node, as for the mirror's last uploads."""
+
+    def call_again() -> None:
+        while True:
+            time.sleep(_CALL_SECONDS)
+            _tell_all(job, _STAY, 0)
+
+    threading.Thread(target=call_again, daemon=True).start()
+
+
 def dismiss(job: Peers, exit_code: int) -> None:
-    def dismiss_one(host: str) -> None:
+    _tell_all(job, str(exit_code).encode(), _DISMISSAL_SECONDS)
+
+
+def _tell_all(job: Peers, request: bytes, seconds: float) -> None:
+    def tell(host: str) -> None:
         with contextlib.suppress(OSError, EOFError, AuthenticationError):
-            _call(host, job, str(exit_code).encode(), _DISMISSAL_SECONDS).close()
+            _call(host, job, request, seconds).close()
 
     with ThreadPoolExecutor(min(len(job.names), 256)) as pool:
-        pool.map(dismiss_one, job.names[1:])
+        pool.map(tell, job.names[1:])
 
 
 def relay() -> None:

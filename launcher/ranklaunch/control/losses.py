@@ -7,7 +7,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TypedDict
+from typing import TypedDict, cast
 
 _REMEMBERED_LOSSES = 100_000  # over all ranks
 _FEWEST_FOR_A_RANK = 20
@@ -23,6 +23,7 @@ class NonFinite(TypedDict):
     host: str
     name: str
     last_finite_step: int
+    is_certain: bool  # to be no overflow
 
 
 @functools.lru_cache(maxsize=4096)
@@ -37,49 +38,50 @@ def training_losses(values: Mapping[str, float]) -> dict[str, float]:
 class NanWatch:
     """After an overflow under loss scaling the loss is finite again, and the matter is closed."""
 
-    def __init__(self, since: NonFinite | None, ends_attempts: bool) -> None:
+    def __init__(self, since: NonFinite | None, ends_attempts: bool, has_losses: bool = False) -> None:
+        self._has_losses = has_losses
         self.since, self._ends_attempts = since, ends_attempts
-        self.finite_step = -1  # the last with a finite loss; so the weights from before it are sound
-        self.is_alarmed = False  # `since` is no overflow, and must end the attempt
+        self.finite_step = math.inf  # the last with a finite loss; so the weights from before it are sound
+        self.is_alarmed = False  # `since` must end this attempt
+        self._is_inherited = False  # `since` is all from earlier attempts
         self._replayed: NonFinite | None = None
-        self._is_scaled = False
+        self._is_scaled, self._first_step = False, 0
         self._hosts: Sequence[str] = ()
         self._last_finite: dict[tuple[int, str], int] = {}  # by rank and name
 
     @property
     def first_bad_step(self) -> float:
         """Checkpoints from this step on are of no use."""
-        return self.since["step"] if self.since and self._ends_attempts else math.inf
+        return self._acted_on["step"] if self._acted_on else math.inf
 
     def first_to_avoid(self, stored: Sequence[int]) -> float:
         """For the next attempt. A step's loss comes from the weights before it, so those after the last
         finite one may be bad already; they serve only if there are no earlier ones."""
-        doubtful = self.since["last_finite_step"] if self.since and self._ends_attempts else math.inf
+        doubtful = self._acted_on["last_finite_step"] if self._acted_on else math.inf
         return doubtful if any(step < doubtful for step in stored) else self.first_bad_step
 
     def begin_attempt(self, hosts: Sequence[str], from_step: int) -> None:
         """`hosts` are by rank."""
         self._replayed = self.since if self.is_alarmed else self._replayed
-        self._hosts, self.is_alarmed, self.finite_step = hosts, False, min(self.finite_step, from_step)
+        self._hosts, self.is_alarmed, self._is_inherited = hosts, False, True
+        self._first_step, self.finite_step = from_step + 1, min(self.finite_step, from_step + 1)
 
     def observe(self, rank: int, step: int, values: Mapping[str, float]) -> str | None:
         """A warning, once a replay has passed the step."""
         self._is_scaled |= "overflow" in values or values.get("loss_scale", 1) != 1
         for name, loss in training_losses(values).items():
-            since = self.since
+            self._has_losses = True
             if math.isfinite(loss):
                 self._last_finite[rank, name] = self.finite_step = step
-                is_over = since and (rank, name) == (since["rank"], since["name"]) and step >= since["step"]
-                self.since = None if is_over and not self.is_alarmed else since
+                self.since = None if self._is_over(rank, name, step) else self.since
                 continue
-            if since is None or step < since["step"]:
-                last = min(self._last_finite.get((rank, name), step), step - 1)
-                host = self._hosts[rank]
-                since = self.since = NonFinite(
-                    step=step, rank=rank, host=host, name=name, last_finite_step=last
-                )
-            is_no_overflow = not self._is_scaled or step - since["step"] >= _OVERFLOW_STEPS
-            self.is_alarmed |= self._ends_attempts and is_no_overflow
+            if self.since is None or step < self.since["step"]:
+                last = min(self._last_finite.get((rank, name), self._first_step), step - 1)
+                where = {"step": step, "rank": rank, "host": self._hosts[rank], "name": name}
+                self.since = cast(NonFinite, where | {"last_finite_step": last, "is_certain": False})
+            self._is_inherited = False
+            if not self._is_scaled or step - self.since["step"] >= _OVERFLOW_STEPS:
+                self.since["is_certain"], self.is_alarmed = True, self._ends_attempts
         if self.since or not (passed := self._replayed):
             return None
         self._replayed = None
@@ -90,13 +92,26 @@ class NanWatch:
 
     def hear_error(self, message: str) -> None:
         """A trainer may give up on a NaN before it has outlasted an overflow."""
-        self.is_alarmed |= bool(self._ends_attempts and self.since and _ABOUT_A_NAN.search(message))
+        if self.since and not self._is_inherited and _ABOUT_A_NAN.search(message):
+            self.since["is_certain"], self.is_alarmed = True, self._ends_attempts
 
     def steps_to_keep(self, stored: Sequence[int], is_training: bool) -> set[int]:
         """The newest from before a NaN, and the newest whose weights have since given a finite loss."""
-        ends = [self.since["step"], self.since["last_finite_step"]] if self.since else []
-        ends = ends or [self.finite_step] * is_training  # its next loss may be NaN
+        ends: list[float] = [self.since["step"], self.since["last_finite_step"]] if self.since else []
+        if not ends and is_training and self._has_losses:  # the next may be NaN
+            ends = [self.finite_step]
         return {max(earlier) for end in ends if (earlier := [step for step in stored if step < end])}
+
+    @property
+    def _acted_on(self) -> NonFinite | None:
+        return self.since if self.since and self.since["is_certain"] and self._ends_attempts else None
+
+    def _is_over(self, rank: int, name: str, step: int) -> bool:
+        """Judged by a finite loss."""
+        if not (since := self.since) or self.is_alarmed or step < since["step"]:
+            return False
+        is_gone = since["rank"] >= len(self._hosts) or step > since["step"] + _OVERFLOW_STEPS  # or its name
+        return (rank, name) == (since["rank"], since["name"]) or (self._is_inherited and is_gone)
 
 
 class ReplayAudit:

@@ -9,7 +9,7 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, cast
 
 from ranklaunch.cluster.interface import Cluster, Target
 from ranklaunch.cluster.ray_cluster import RayCluster
@@ -25,7 +25,7 @@ from ranklaunch.driver.polling import LEASE, Listener, bridge_stalls
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.replacing import Replacer
 from ranklaunch.driver.worker_group import WorkerGroup
-from ranklaunch.spec.model import JobSpec
+from ranklaunch.spec.model import Device, JobSpec
 from ranklaunch.store.writer import RunWriter
 
 _TICK_SECONDS = 0.1
@@ -66,6 +66,8 @@ class Driver:
         cluster.on_logs = lambda host, text: self._recorder.diagnose(text, f"Ray on {host}")
         cluster.on_fault = lambda error: self._attempt.fail_with(error)
         self._group = WorkerGroup(spec, cluster, listener)
+        if takes_over:
+            self._group.take_over(cast("Device | None", status["device"]))
         self._replacer = Replacer(self._group, self._recorder)
         self._attempt = Attempt(status["attempts"], self._group, self._recorder, self._post)  # the one before
         self._events: deque[ev.Event] = deque()

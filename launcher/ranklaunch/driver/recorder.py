@@ -17,7 +17,7 @@ from ranklaunch.control import events as ev
 from ranklaunch.control.failures import Cause, Failure
 from ranklaunch.control.goodput import Goodput
 from ranklaunch.control.known_errors import DISK_ADVICE
-from ranklaunch.control.losses import NanWatch
+from ranklaunch.control.losses import NanWatch, training_losses
 from ranklaunch.control.pace import Trend
 from ranklaunch.control.phases import GangPhase
 from ranklaunch.control.progress import Progress
@@ -66,7 +66,9 @@ class Recorder:
         self.secrets.add_from(workdir.private_variables(Path(spec.workdir)))
         self.scores = Scores(spec.checkpoints.best, {int(step): v for step, v in stored["scores"].items()})
         goodput = Goodput(stored["goodput"], stored["furthest_step"], time.time())
-        self.nans = NanWatch(stored.get("non_finite"), spec.retry.on_nan != "warn")
+        self.nans = NanWatch(
+            stored.get("non_finite"), spec.retry.on_nan != "warn", bool(training_losses(stored["metrics"]))
+        )
         self._progress = Progress(goodput, self.scores, Trend(stored.get("loss_trend", ())), self.nans)
         self._spec, self._on_failure = spec, on_failure
         self._written = self._patience = 0.0  # the status's last write, and how long after it the next is due

@@ -43,8 +43,11 @@ class Replacer:
             await before_moving()
         if group.is_ready or await group.bring_in_spares():
             return await group.until_the_cards_are_free()
+        known = dict(group.excluded)
         await group.assemble(is_restart=self._recorder.status["attempts"] > 1)
-        for agent in group.agents:
+        for node in group.excluded.keys() - known.keys():
+            self._record(f"node {node.host} is excluded: {group.excluded[node]}")
+        for agent in (agent for agent in group.agents if agent.name in known):
             self._readmit(agent.name, "no other node has come")
 
     async def until_nodes_are_back(self) -> None:
@@ -89,7 +92,7 @@ class Replacer:
         fewest = group.spec.resources.min_nodes if is_certain else None
         others = sum(agent.name != node for agent, _ in group.members)
         lacking = (fewest or len(group.agents)) - others
-        if lacking <= 0 or (not group.table and await self._finds_replacements(lacking)):
+        if lacking <= 0 or (not group.table and await self._finds_replacements(node, lacking)):
             group.excluded[node] = reason
             self._record(f"node {node.host} is excluded: {reason}")
         elif is_certain:
@@ -98,13 +101,13 @@ class Replacer:
                 "resources.spare_nodes keeps one ready."
             )
 
-    async def _finds_replacements(self, count: int) -> bool:
+    async def _finds_replacements(self, node: NodeName, count: int) -> bool:
         """A host that was lost earlier may be back, and needs some seconds to join."""
-        for _ in range(_LOOKS_FOR_LOST_NODES if self._group.lacks_nodes else 0):
-            if await self._group.finds_free_nodes(count, seek_lost_nodes=True):
+        for _ in range(_LOOKS_FOR_LOST_NODES if self._group.lacks_nodes_but(node) else 0):
+            if await self._group.finds_free_nodes(count, seek_lost_nodes=True, but=node):
                 return True
             await asyncio.sleep(_LOOK_SECONDS)
-        return await self._group.finds_free_nodes(count)
+        return await self._group.finds_free_nodes(count, seek_lost_nodes=False, but=node)
 
     def _readmit(self, node: NodeName, reason: str) -> None:
         if self._group.excluded.pop(node, None):

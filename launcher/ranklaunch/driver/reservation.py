@@ -54,7 +54,7 @@ async def reserve(
                 busy_nodes, asked_at = busy_nodes + 1, now
             count = max(fitting - busy_nodes, min(fitting, wish.nodes if wish.is_first else fewest))
             possible = wanted[:count] if fitting >= fewest else []
-            if possible and is_starting and fitting < len(wanted) > wish.nodes:
+            if possible and is_starting and fitting + len(shunned) < len(wanted) > wish.nodes:
                 fitted_at = fitted_at or now
                 if now - fitted_at < _LATE_SPARE_SECONDS and now - started < limit / 2:
                     possible = []

@@ -17,7 +17,7 @@ from ranklaunch.cluster.interface import Cluster
 from ranklaunch.driver.agent_client import AgentClient, AgentLost
 from ranklaunch.errors import LaunchError
 from ranklaunch.plan import environment
-from ranklaunch.plan.binding import Node, Plan
+from ranklaunch.plan.binding import Node, Plan, cpu_shares
 from ranklaunch.plan.cards import MASK_VARIABLE
 from ranklaunch.plan.warm_start import may_start_warm, standby_order
 from ranklaunch.spec.model import Device, JobSpec
@@ -53,15 +53,21 @@ class Standbys:
 
     async def ensure(self, plan: Plan, agents: Sequence[AgentClient]) -> list[str | None]:
         """Each node's standby, started unless it runs already; None where the ranks start plainly."""
-        orders = self._orders(plan)
+        orders = [
+            None
+            if self._has_given_up
+            else standby_order(self._spec, plan.device, node, node.cards, [rank.cpus for rank in ranks])
+            for node, ranks in zip(plan.nodes, plan.ranks_by_node(), strict=True)
+        ]
         own = next((order for node, order in zip(agents, orders, strict=True) if node.is_local), None)
         if self._guess and self._guess[0] != own:
             self._drop_guess()
         return await every(map(self._ensure_on, agents, orders))
 
-    async def ensure_on_spare(self, agent: AgentClient, alone: Plan) -> None:
+    async def ensure_on_spare(self, agent: AgentClient, node: Node, device: Device) -> None:
+        order = standby_order(self._spec, device, node, node.cards, cpu_shares(self._spec, device, node))
         with contextlib.suppress(AgentLost, LaunchError):  # if it is needed, that is tried again
-            await self._ensure_on(agent, self._orders(alone)[0])
+            await self._ensure_on(agent, None if self._has_given_up else order)
 
     def give_up(self) -> None:
         """An attempt ended while a rank still waited for the import, which may never end."""
@@ -74,14 +80,6 @@ class Standbys:
 
     def close(self) -> None:
         self._cleanup.close()
-
-    def _orders(self, plan: Plan) -> list[StandbyOrder | None]:
-        return [
-            None
-            if self._has_given_up
-            else standby_order(self._spec, plan.device, node, node.cards, [rank.cpus for rank in ranks])
-            for node, ranks in zip(plan.nodes, plan.ranks_by_node(), strict=True)
-        ]
 
     def _drop_guess(self) -> None:
         if self._guess:

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import sys
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
@@ -33,6 +34,7 @@ from ranklaunch.wire import requests as rq
 from ranklaunch.wire.events import ActorLost, News
 
 _SETUP_SECONDS = 900.0
+_Preparation = Callable[[AgentClient], Awaitable[Node]]
 
 
 class WorkerGroup:
@@ -48,7 +50,7 @@ class WorkerGroup:
         self.spares: list[AgentClient] = []  # and those that have lost their place to one
         self.nodes: dict[AgentClient, Node] = {}  # of both
         self.excluded: dict[NodeName, str] = {}  # each with the reason
-        self._is_assembled = self._was_assembled = False
+        self._is_assembled = self._was_assembled = self._has_device = False
         self.has_saves = False  # frequent ones, in the nodes' scratch folders
         self.table: RankTable | None = None
         self.wanted_ranks = self.wanted_nodes = 0
@@ -70,11 +72,10 @@ class WorkerGroup:
         """The nodes that can take ranks, with the spares."""
         return [(agent, node) for agent, node in self.nodes.items() if self._is_usable(agent)]
 
-    @property
-    def lacks_nodes(self) -> bool:
-        """That are neither here nor excluded."""
+    def lacks_nodes_but(self, known: NodeName) -> bool:
+        """Whether some other node is neither here nor excluded."""
         here = {agent.name for agent in self.nodes if not agent.is_lost}
-        return len(here | self.excluded.keys()) < self.wanted_nodes + self.spec.resources.spare_nodes
+        return len({known, *here, *self.excluded}) < self.wanted_nodes + self.spec.resources.spare_nodes
 
     @property
     def ready_spares(self) -> list[AgentClient]:
@@ -83,37 +84,56 @@ class WorkerGroup:
     async def assemble(self, stages_inputs: bool = True, is_restart: bool = False) -> None:
         await self.release()
         await self.reserve()
-        prepared = await self.prepare(self.agents)
+        fewest = (self.spec.resources.min_nodes if is_restart else None) or self.wanted_nodes
+        everyone = list(self.agents)
+
+        async def claim(agent: AgentClient) -> Node:
+            node = await self.cards.claim(self.agents.index(agent), agent, self.nodes[agent], is_restart)
+            if self.cards.generates_table and binding.needs_addresses(node, self.cards.several_nodes):
+                binding.check_addresses(self.spec, node)
+            return node
+
+        await self.prepare(everyone, lambda work: self._on_each(work, fewest))
         if self.table:
-            addressed = await every(map(self.cards.with_all_addresses, self.agents, prepared))
-            order = binding.match_servers(self.table, addressed)
-            self.agents, prepared = [self.agents[i] for i in order], [prepared[i] for i in order]
+            addressed = await every(map(self.cards.with_all_addresses, self.agents, self.nodes.values()))
+            self.agents = [self.agents[i] for i in binding.match_servers(self.table, addressed)]
         if self.device != "cpu":
-            prepared = await every(
-                self.cards.claim(index, self.agents[index], node, is_restart)
-                for index, node in enumerate(prepared)
-            )
-        everyone, self.nodes = self.agents, dict(zip(self.agents, prepared, strict=True))
-        self.agents, self.spares = everyone[: self.wanted_nodes], everyone[self.wanted_nodes :]
+            await self._on_each(claim, fewest)
+        self.agents = self.agents[: self.wanted_nodes]
+        self.spares = [agent for agent in everyone if agent not in self.agents]
         self._bind()
         if stages_inputs and self.spec.inputs:
             await self.standbys.ensure(self.plan, self.agents)  # they import meanwhile
-            staged = await self._inputs.stage(everyone, prepared)
-            for agent, paths in zip(everyone, staged, strict=True):
+            staged = await self._inputs.stage(list(self.nodes), list(self.nodes.values()))
+            for agent, paths in zip(list(self.nodes), staged, strict=True):
                 self.nodes[agent] = replace(self.nodes[agent], inputs=paths)
             self._bind()
-        for agent in self.spares:  # what would keep it from serving is told now
-            binding.bind(self.spec, self.device, [self.nodes[agent]])
         for warning in self.plan.warnings:
             self.listener.warn(warning)
         await write_table(self.plan, self.agents)
-        self._is_assembled = self._was_assembled = True
-        if self.spares:
-            self.listener.tell(f"spare: {some_of([agent.host for agent in self.spares])}")
-        if len(self.spares) < (wanted := self.spec.resources.spare_nodes):
-            self.listener.warn(
-                f"resources.spare_nodes asks for {wanted}, and {len(self.spares)} could be had"
-            )
+        self._is_assembled = self._was_assembled = self._has_device = True
+        if spares := [agent.host for agent in self.ready_spares]:
+            self.listener.tell(f"spare: {some_of(spares)}")
+        if len(spares) < (wanted := self.spec.resources.spare_nodes):
+            self.listener.warn(f"resources.spare_nodes asks for {wanted}, and {len(spares)} could be had")
+
+    async def _on_each(self, work: _Preparation, fewest: int) -> list[Node]:
+        """A node on which it fails is excluded, as long as enough are left."""
+        done, agents = {}, list(self.agents)
+
+        async def try_on(agent: AgentClient) -> None:
+            try:
+                done[agent] = await work(agent)
+            except LaunchError as error:
+                if len(self.agents) <= fewest:
+                    raise
+                self.agents.remove(agent)
+                self.spares.append(agent)  # so that it is released
+                self.excluded[agent.name] = f"it could not be made ready ({str(error).partition(chr(10))[0]})"
+
+        await every(map(try_on, agents))
+        self.nodes = {agent: done[agent] for agent in self.agents}
+        return list(self.nodes.values())
 
     async def bring_in_spares(self) -> bool:
         """In place of the nodes that are lost or excluded. False if the group must be assembled anew."""
@@ -137,19 +157,27 @@ class WorkerGroup:
 
     async def warm_the_spares(self) -> None:
         await every(
-            self.standbys.ensure_on_spare(agent, binding.bind(self.spec, self.device, [self.nodes[agent]]))
+            self.standbys.ensure_on_spare(agent, self.nodes[agent], self.device)
             for agent in self.ready_spares
         )
 
-    async def finds_free_nodes(self, count: int, seek_lost_nodes: bool = False) -> bool:
+    async def finds_free_nodes(self, count: int, seek_lost_nodes: bool, but: NodeName | None = None) -> bool:
         """Beside its own."""
         own = {agent.offer.id for agent in self.nodes if not agent.is_lost}
         offers = await self._cluster.offers(seek_lost_nodes)
-        others = [offer for offer in offers if offer.id not in own and offer.name not in self.excluded]
+        others = [
+            offer for offer in offers if offer.id not in own and offer.name not in (but, *self.excluded)
+        ]
         counts = [self.spec.resources.ranks_on_each_node] * count
         return await reservation.is_free(
             placement.bundles(self.spec, self.device, counts, others, None), self._cluster
         )
+
+    def take_over(self, device: Device | None) -> None:
+        """From a lost driver, whose nodes may be back later than the new one."""
+        self._cluster.target = replace(self._cluster.target, nodes_may_come=True)
+        if device:
+            self.device, self._has_device = device, True
 
     def dissolve(self) -> None:
         """So that the next attempt assembles it anew."""
@@ -163,7 +191,7 @@ class WorkerGroup:
             tell(cluster.target.opening)
             for warning in await cluster.open():
                 self.listener.warn(warning)
-        if not self._was_assembled:  # else it keeps its device, though the nodes that had one may be lost
+        if not self._has_device:  # else it keeps it, though the nodes that had one may be lost
             self.device, reason = placement.choose_device(spec, await cluster.offers(), self.table)
             tell(f"device: {self.device} ({placement.COLLECTIVES[self.device]}); {reason}")
         spares = 0 if self.table else spec.resources.spare_nodes
@@ -190,12 +218,19 @@ class WorkerGroup:
         await every(map(self._describe, self.agents))
         self.standbys.check_guess(self.agents)
 
-    async def prepare(self, agents: list[AgentClient]) -> list[Node]:
+    async def prepare(
+        self,
+        agents: list[AgentClient],
+        on_each: Callable[[_Preparation], Awaitable[list[Node]]] | None = None,
+    ) -> list[Node]:
+        def work(agent: AgentClient) -> Awaitable[Node]:
+            return self._prepare(agent, copies.get(agent, self.spec.workdir))
+
         copies = {agent: f"{agent.facts.scratch}/workdir" for agent in agents if not agent.is_local}
         await self.code.ship(copies, self.listener.tell)
         if self.spec.setup:
             self.listener.tell("running setup")
-        prepared = await every(self._prepare(agent, copies.get(agent, self.spec.workdir)) for agent in agents)
+        prepared = await (on_each(work) if on_each else every(map(work, agents)))
         if self.spec.setup:
             await self.code.accept_setup()
         return prepared

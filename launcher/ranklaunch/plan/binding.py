@@ -71,6 +71,27 @@ def needs_addresses(node: Node, several_nodes: bool) -> bool:
     return several_nodes or is_first_910 or node.env.get("HCCL_INTRA_ROCE_ENABLE") == "1"
 
 
+def check_addresses(spec: JobSpec, node: Node) -> None:
+    for card in (card["physical"] for card in node.cards.values()):
+        if card not in node.card_addresses:
+            raise LaunchError(
+                f"card {card} on {node.host} has no address: {spec.ascend.hccn_conf} has no line "
+                f"address_{card}=, and hccn_tool gave none. Set one with `hccn_tool -i {card} -ip "
+                "-s address IP netmask MASK`, name the right file in ascend.hccn_conf, or set "
+                "ascend.rank_table: none."
+            )
+
+
+def cpu_shares(spec: JobSpec, device: Device, node: Node) -> list[tuple[int, ...]]:
+    """For each of its cards; empty for one that is not bound."""
+    is_bound = device == "ascend" and spec.ascend.bind_cpus
+    return (
+        share_cpus(list(node.cards.values()), node.cpus)
+        if is_bound
+        else [()] * max(node.ranks, len(node.cards))
+    )
+
+
 def bind(spec: JobSpec, device: Device, nodes: Sequence[Node], table: RankTable | None = None) -> Plan:
     """Ranks are consecutive on each node. Given a table, `nodes` are in the order of its servers."""
     ranks: list[Rank] = []
@@ -78,12 +99,10 @@ def bind(spec: JobSpec, device: Device, nodes: Sequence[Node], table: RankTable 
         cards = list(node.cards.values())
         physical = [card["physical"] for card in cards] or list(range(node.ranks))
         in_rank_order = [entry.device_id for entry in table.servers[index].devices] if table else physical
-        shares = share_cpus(cards, node.cpus) if device == "ascend" and spec.ascend.bind_cpus else []
+        shares = cpu_shares(spec, device, node)
         for local_rank, card in enumerate(in_rank_order):
             position = physical.index(card)
-            ranks.append(
-                Rank(len(ranks), index, local_rank, position, card, shares[position] if shares else ())
-            )
+            ranks.append(Rank(len(ranks), index, local_rank, position, card, shares[position]))
     warnings = []
     if device == "ascend":
         chip = next(iter(nodes[0].cards.values()))["chip"]
@@ -137,15 +156,10 @@ def _generated_table(spec: JobSpec, nodes: Sequence[Node], ranks: Sequence[Rank]
     is_addressed = needs_addresses(nodes[0], len(nodes) > 1) or all(
         rank.card in nodes[0].card_addresses for rank in ranks
     )
+    for node in nodes if is_addressed else ():
+        check_addresses(spec, node)
     for rank in ranks:
         node = nodes[rank.node]
-        if is_addressed and rank.card not in node.card_addresses:
-            raise LaunchError(
-                f"card {rank.card} on {node.host} has no address: {spec.ascend.hccn_conf} has no line "
-                f"address_{rank.card}=, and hccn_tool gave none. Set one with `hccn_tool -i {rank.card} -ip "
-                "-s address IP netmask MASK`, name the right file in ascend.hccn_conf, or set "
-                "ascend.rank_table: none."
-            )
         card = list(node.cards.values())[rank.device_id]
         address = node.card_addresses[rank.card] if is_addressed else ""
         devices[rank.node].append(ranktable.Device(rank.card, rank.rank, address, card["super_device_id"]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 from collections.abc import Callable, Collection
@@ -61,6 +62,8 @@ class MirroredCheckpoints:
             final = _final_name(name)
             if not self._versions[name] or (final != name and self._versions.get(final)):
                 return True
+            if final not in local and any(self._folder.glob(f"checkpoints/nan-{step_of(final)}-*")):
+                return True
             return final not in local and 0 <= step_of(final) < newest and step_of(final) != best_step
 
         return list(filter(is_superseded, self._versions))
@@ -71,6 +74,10 @@ class MirroredCheckpoints:
             self._claim.remove(f"{checkpoint}/{MANIFEST}")
             self._claim.remove(checkpoint)
             del self._versions[checkpoint]
+
+    def _make_room(self, checkpoint: str) -> None:
+        with contextlib.suppress(PermissionError):  # a bucket that refuses can still be written over
+            self.remove(checkpoint)
 
     def _local(self) -> dict[str, Listing]:
         return copies.whole_checkpoints(copies.listing(self._folder, ["checkpoints"]))
@@ -92,7 +99,7 @@ class MirroredCheckpoints:
                 return False
             is_replacement = bool(self._versions.get(checkpoint))
             target = _REPLACEMENT + os.path.basename(checkpoint) if is_replacement else checkpoint
-            self.remove(target)
+            self._make_room(target)
             self._versions[target] = None
             for name in names:
                 self._claim.upload(held / name, f"{target}/{name}")
@@ -101,11 +108,11 @@ class MirroredCheckpoints:
             shutil.rmtree(held, ignore_errors=True)
         if is_replacement:
             self._claim.renew()
-            self.remove(checkpoint)
+            self._make_room(checkpoint)
             self._versions[checkpoint] = None
             self._claim.move(target, checkpoint, names)
             self._versions[checkpoint] = version
-            self.remove(target)
+            self._make_room(target)
         return True
 
 

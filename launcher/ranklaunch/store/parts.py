@@ -77,7 +77,7 @@ def _refuse_link(folder: Path, path: Path) -> None:
 
 def belongs(name: str, parts: Collection[str]) -> bool:
     top, _, rest = name.partition("/")
-    is_unfinished = top in ("checkpoints", "stacks") and rest.startswith((".", "damaged-"))
+    is_unfinished = top in ("checkpoints", "stacks") and rest.startswith((".", "damaged-", "nan-"))
     return top in parts and not is_unfinished and "/.incoming-" not in name
 
 
