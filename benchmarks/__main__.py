@@ -22,6 +22,8 @@ GROUPS = (
     "resnet",
     "commands",
     "logs",
+    "long_runs",
+    "small_files",
     "scale",
     "release",
     "torch_jobs",

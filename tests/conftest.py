@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import psutil
@@ -22,6 +23,13 @@ def interruptible_children():
     """A shell's background job ignores SIGINT, and would pass that on to the commands under test."""
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def own_state_folder(tmp_path_factory, request, monkeypatch):
+    """Runs that a test makes are known by their ids only to that test."""
+    own = f"state/{zlib.crc32(request.node.nodeid.encode())}"
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / own))
 
 
 @pytest.fixture

@@ -68,6 +68,7 @@ class Project:
         self.temp = Path(tempfile.mkdtemp(prefix="t"))
         self.mark = secrets.token_hex(8)
         self.env = clean_environment() | {"TEST_MARK": self.mark, "TMPDIR": str(self.temp)}
+        self.env["XDG_STATE_HOME"] = f"{folder}-state"  # the queue, and runs by id
         self.prefix = []  # what puts the command on a test host
         self.command = [str(BIN / "launch")]
         self._started = []

@@ -28,7 +28,10 @@ class Terminal:
 
     def start(self, project, *args, **env):
         env = {"TERM": "xterm", "NO_COLOR": "", "LC_ALL": "C.UTF-8"} | env
-        return project.start(*args, env=env, stdout=self.device, stderr=self.device)
+        return project.start(*args, env=env, stdin=self.device, stdout=self.device, stderr=self.device)
+
+    def type(self, text):
+        os.write(self._ours, text.encode())
 
     def resize(self, columns, lines):
         self.screen.resize(lines, columns)

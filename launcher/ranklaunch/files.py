@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import glob
 import hashlib
 import os
@@ -13,6 +15,7 @@ from typing import TypedDict
 from ranklaunch.errors import LaunchError
 
 CODE_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml", ".cfg", ".ini")
+_PUNCH_HOLE = 0x2 | 0x1  # and keep the size
 
 blocks_hashed = 0  # by this process; while it grows, a long wait for files is not in vain
 
@@ -69,15 +72,36 @@ def read_at(path: str, offset: int, size: int) -> bytes:
         return os.pread(file.fileno(), size, offset)
 
 
+def free_up_to(path: Path, offset: int) -> None:
+    """Gives the disk back the start of a file that is only appended to. Not every file system can."""
+    with contextlib.suppress(OSError), open(path, "r+b") as file:
+        ctypes.CDLL(None).fallocate(file.fileno(), _PUNCH_HOLE, ctypes.c_int64(0), ctypes.c_int64(offset))
+
+
+def found_by(pattern: str, folder: Path, skipped: Sequence[str] = ()) -> Iterator[str]:
+    """As `glob`, but `**` follows no link, such as one to a data set, and enters nothing that is skipped."""
+    before, stars, after = f"/{pattern}/".partition("/**/")
+    if not stars:
+        yield from glob.iglob(pattern, root_dir=folder)
+        return
+    for top in glob.iglob(f"{before[1:]}/", root_dir=folder) if before else [""]:
+        for parent, inner, _ in os.walk(folder / top):
+            inner[:] = [name for name in inner if name[0] != "." and f"{parent}/{name}" not in skipped]
+            way = os.path.join(top, os.path.relpath(parent, folder / top))
+            below = found_by(after.rstrip("/") or "*", Path(parent), skipped)
+            yield from (os.path.normpath(os.path.join(way, name)) for name in below)
+
+
 def matching(
     folder: Path, patterns: Iterable[str], skipped: Sequence[str], with_links: bool = False
 ) -> Iterator[Path]:
     """Files that match, or lie in a folder that matches; never what is under `skipped`."""
     outside = [path for path in skipped if not folder.is_relative_to(path)]
     for pattern in patterns:
-        for name in glob.iglob(pattern, root_dir=folder, recursive=True):
+        for name in found_by(pattern, folder, outside):
             match = folder / name
-            for path in match.rglob("*") if match.is_dir() else [match]:
+            is_folder = match.is_dir() and not (match.is_symlink() and pattern.endswith("**"))
+            for path in match.rglob("*") if is_folder else [match]:
                 is_wanted = with_links if path.is_symlink() else path.is_file()
                 if is_wanted and not any(map(path.is_relative_to, outside)):
                     yield path

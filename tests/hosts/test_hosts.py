@@ -11,8 +11,10 @@ import pytest
 from network import RECIPE, TWO_BY_TWO, Network
 
 from harness import BIN, each, named, wait_until, weights_of
+from pseudo_terminal import Terminal
 from ranklaunch.cluster.private import HOST_LEASE_SECONDS
 from venvs import venv_with
+from written_run import WrittenRun
 
 pytestmark = pytest.mark.cluster
 
@@ -49,6 +51,16 @@ class Pair:
                 ):
                     found.append(process)
         return found
+
+
+STOPS_ON_RANK_ONE = """
+import os, sys
+weights = open(sys.argv[1]).read()
+print("step: 1", flush=True)
+if os.environ["RANK_ID"] == "1":
+    breakpoint()
+print("went on")
+"""
 
 
 @pytest.fixture
@@ -270,3 +282,26 @@ def test_the_doctor_checks_each_node_and_reduces_across_them(project, pair):
     report = project.launch("doctor", project.spec(run="true", python=str(hosts[-1])), *hosts, code=1).stdout
     assert report.count("No module named 'mindspore'") == 2
     assert "remedy: Choose an environment that has it" in report
+
+
+def test_a_later_stage_is_debugged_on_the_second_node_and_then_finishes(project, pair):
+    first = WrittenRun(project.folder.parent / "first")
+    first.checkpoint(7, {"model.ckpt": b"pretrained"})
+    first.end()
+    project.write("train.py", STOPS_ON_RANK_ONE)
+    run = "python train.py ${after.file}"
+    spec = project.spec(run=run, framework="none", ranks=1, timeouts={"hang": "2s"}, retry={"max": 0})
+    job = project.start(spec, "--after", first.path, *pair.over_ssh(), "--run-dir", "run")
+    assert project.await_status(lambda status: status.get("debugging") == [1])["ranks"][1]["host"] == "b"
+    time.sleep(3)  # past the hang limit
+    assert "rank 1 in breakpoint()" in project.launch("status", "run").stdout
+    with Terminal() as terminal:
+        debugger = terminal.start(project, "debug", "run")
+        terminal.showing("(Pdb)")
+        terminal.type("p weights.upper()\n")
+        terminal.showing("'PRETRAINED'")
+        terminal.type("c\n")
+        terminal.showing("rank 1 goes on")
+        project.finish(debugger)
+    assert "rank 1 waits in breakpoint(): attach with `launch debug" in project.finish(job)
+    assert project.output(1, "run").endswith("went on\n")

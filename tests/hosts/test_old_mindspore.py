@@ -33,7 +33,10 @@ def test_an_unchanged_script_survives_a_kill_and_the_doctor_reduces(project, ver
     project.launch(spec, "--run-dir", "plain", "--set", "env.UNDISTURBED=1")
     console = project.launch(spec, "--run-dir", "struck").stderr
     assert "attempt 2: starting rank 0-1 from the checkpoint of step" in console
-    assert "WARNING:" not in console and "imports the framework itself" not in console
+    warnings = [line for line in console.splitlines() if "WARNING:" in line]
+    assert all("get_rank() differs from RANK_ID" in line for line in warnings)
+    assert bool(warnings) == ("renumbered True" in project.output(0, "struck"))
+    assert "imports the framework itself" not in console
     status = project.status("struck")
     assert (status["versions"]["MindSpore"], status["replicas"], status["step"]) == (version, "identical", 40)
     assert (

@@ -11,7 +11,8 @@ from mindspore.train import LossMonitor, Model
 
 ms.set_context(mode=ms.GRAPH_MODE, device_target="CPU")
 init()
-rank = get_rank()
+rank = int(os.environ["RANK_ID"])  # get_rank() follows the order of arrival in 2.0
+print("renumbered", get_rank() != rank)
 ms.set_auto_parallel_context(parallel_mode="data_parallel", gradients_mean=True)
 ms.set_seed(1)
 ms.dataset.config.set_seed(1)

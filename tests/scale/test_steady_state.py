@@ -8,6 +8,7 @@ import pytest
 from ranklaunch.agent.output import spool
 from ranklaunch.agent.output.spool import Outbox
 from ranklaunch.wire import events as ev
+from ranklaunch.wire.requests import HoldOutput
 from simulation.clock import run_in_no_time
 from simulation.made_up import Job
 
@@ -78,3 +79,20 @@ def test_a_gang_without_news_rewrites_the_status_only_as_a_heartbeat(tmp_path):
     )
     run_in_no_time(job.drive())
     assert sum(10 < when < 31 for when in times) == 4
+
+
+def test_ranks_wait_to_print_while_the_spool_is_full_and_nothing_is_lost(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "DISK_BYTES", spool.BATCH_BYTES)
+    held = []
+
+    async def program(rank):
+        serve = rank._serve
+        rank._serve = lambda asked: held.append(asked.is_held) if type(asked) is HoldOutput else serve(asked)
+        for _ in range(6):
+            rank.tell(FLOOD)
+        await asyncio.sleep(10)
+
+    job = Job(tmp_path, {"resources": {"nodes": 1, "ranks_per_node": 1}}, program)
+    assert run_in_no_time(job.drive())["state"] == "succeeded"
+    assert held == [True, False]
+    assert (job.run.logs / "attempt-1/rank-0.stdout").stat().st_size == 6 * spool.BATCH_BYTES

@@ -89,9 +89,9 @@ def test_resuming_clears_what_the_last_driver_left():
     assert (status["state"], status["exit_code"], status["attempts"]) == ("pending", None, 2)
     assert (status["overrides"], run.spec_file.read_text()) == (["a=1", "b=2"], "run: y\n")
     assert [event["kind"] for event in run.events()] == ["note"]
-    assert writer.take_requests() == [] and not run.checkpoints.incoming("5").exists()
+    assert writer.take_requests() == {} and not run.checkpoints.incoming("5").exists()
     name = run.request("stacks")
-    assert (writer.take_requests(), writer.take_requests()) == ([name], [])
+    assert (writer.take_requests(), writer.take_requests()) == ({name: ""}, {})
     writer.close()
 
 

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 
 import pytest
-from written_run import launch
 
 from harness import BIN, ROOT
 from ranklaunch.api import jobs
@@ -16,6 +15,7 @@ from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.errors import InputError
 from ranklaunch.store.run import RunFolder
 from ranklaunch.views import summary
+from written_run import launch
 
 
 @pytest.fixture
@@ -110,7 +110,7 @@ def test_a_long_error_that_the_rank_has_printed_is_not_printed_again():
 
 
 def test_an_internal_fault_points_to_the_diagnostic_log_that_holds_it(run, monkeypatch):
-    async def assemble(*_):
+    async def assemble(*_, **__):
         raise KeyError("a bug, near hunter2-9")
 
     monkeypatch.setattr(WorkerGroup, "assemble", assemble)

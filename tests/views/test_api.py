@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from written_run import WrittenRun
 
 from harness import ROOT
 from ranklaunch import api
+from written_run import WrittenRun
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +59,7 @@ def test_an_override_makes_a_new_spec_in_the_same_folder(tmp_path, monkeypatch):
         (lambda: api.Spec(run="x").override({"retry.max": "often"}), "retry.max"),
         (lambda: api.Spec(run="x").override(["retry.max=1"]), "as a dict"),
         (lambda: api.start({"run": "x"}), "not a dict"),
-        (lambda: api.start(api.Spec(run="x"), hosts=[]), "distinct host names"),
+        (lambda: api.start(api.Spec(run="x"), hosts=[]), "distinct names"),
         (lambda: api.run(api.Spec(run="x", resources={"nodes": 2})), "can never fit"),
         (lambda: api.open_run("absent"), "no run"),
         (lambda: api.write_report([], "report.html"), "one or more runs"),

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from written_run import WrittenRun, launch
 
 from ranklaunch.store.durable import append
 from ranklaunch.store.logs import LONGEST_LINE, SCHEDULER
@@ -20,6 +19,7 @@ from ranklaunch.views.console import Console
 from ranklaunch.views.folding import Folder
 from ranklaunch.views.logs import LogReader, Selection
 from ranklaunch.views.terminal import displayed_lines
+from written_run import WrittenRun, launch
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
@@ -162,7 +162,7 @@ def test_an_interrupt_only_stops_following(run, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: signal.default_int_handler(signal.SIGINT, None))
     result = launch("logs", run.path, "-f")
     assert (result.code, result.raw[-4:], result.err.strip()) == (130, b"one\n", "")
-    assert run.writer.take_requests() == []
+    assert run.writer.take_requests() == {}
 
 
 def test_a_closed_pipe_gives_no_traceback(run, start_logs):
@@ -235,3 +235,22 @@ def test_the_console_hides_noise_and_earlier_attempts(run, capfd):
     out, err = capfd.readouterr()
     assert out == "[rank 0] [ERROR] DISTRIBUTED(1,2) failed\n"
     assert "WARNING: look" in err and "1 lines of framework noise" in err and "last driver" not in err
+
+
+@seeded
+@given(
+    st.lists(
+        st.tuples(st.integers(1, 2), st.integers(0, 2), st.integers(0, 400), st.booleans()), max_size=30
+    ),
+    st.integers(0, 12),
+    st.sampled_from([(), ("--rank", "1"), ("--grep", "1"), ("--raw", "--rank", "0", "--attempt", "1")]),
+)
+def test_the_tail_is_the_end_of_what_the_whole_would_show(chunks, count, options):
+    with tempfile.TemporaryDirectory() as folder:
+        run = WrittenRun(Path(folder, "run"), ranks=3)
+        for number, (attempt, rank, length, ends) in enumerate(chunks):
+            run.log(b"%d\n%s" % (number, b"x" * length) + b"\n" * ends, rank, attempt=attempt)
+        run.end(attempts=2)
+        whole = launch("logs", run.path, *options).out.splitlines(True)
+        tail = launch("logs", run.path, *options, "--tail", count).out
+        assert tail == "".join(whole[max(0, len(whole) - count) :])

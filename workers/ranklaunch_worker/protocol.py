@@ -83,6 +83,17 @@ class Channel:
         with open(self.messages, "ab", buffering=0) as file:
             file.write(json.dumps(message).encode() + b"\n")
 
+    def give_debug_line(self, line: str) -> None:
+        (draft := self.folder / "debug-draft").write_text(line, "utf-8")
+        draft.replace(self.folder / "debug-line")
+
+    def take_debug_line(self) -> str | None:
+        if not (file := self.folder / "debug-line").exists():
+            return None
+        line = file.read_text("utf-8")
+        file.unlink()
+        return line
+
     def order_save(self, step: int, in_run_folder: bool) -> None:
         with open(self._save_orders, "ab", buffering=0) as file:
             file.write(_SAVE_ORDER.pack(step, in_run_folder))

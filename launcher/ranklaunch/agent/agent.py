@@ -28,6 +28,7 @@ class Agent:
         self._usage: defaultdict[int, ev.Usage] = defaultdict(ev.Usage)  # since the last poll
         self._tasks: list[asyncio.Future[None]] = []  # of the attempt
         self._blocks_hashed = 0
+        self._holds_output = False
         self._asked_at = time.monotonic()
         self._lease: asyncio.Future[None] | None = None
 
@@ -42,6 +43,12 @@ class Agent:
             for when, step, _ in event.points:
                 self._host.folders.steps.note(step, when)
         self._outbox.put(event)
+        self._hold_output_if_full()
+
+    def _hold_output_if_full(self) -> None:
+        if (is_full := self._outbox.is_full and bool(self._tasks)) != self._holds_output:
+            self._holds_output = is_full
+            self._holding = asyncio.ensure_future(self.actors.ask_all(rq.HoldOutput(is_full)))
 
     async def _serve(self, request: Request[R]) -> object:
         host, actors = self._host, self.actors
@@ -100,6 +107,7 @@ class Agent:
 
     async def _news(self) -> ev.News:
         events, output, is_drained = await self._outbox.take()
+        self._hold_output_if_full()
         before, self._blocks_hashed = self._blocks_hashed, files.blocks_hashed + self.actors.busy_beats
         usage, self._usage = dict(self._usage), defaultdict(ev.Usage)
         return ev.News(events, output, usage, before != self._blocks_hashed, is_drained)

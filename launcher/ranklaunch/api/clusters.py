@@ -39,6 +39,10 @@ from ranklaunch.submit.slurm import SlurmRun, SlurmSubmission
 def submission(
     spec: JobSpec, to: str, overrides: Sequence[str] = (), checks_stores: bool = True
 ) -> Submission:
+    if spec.after or spec.queue:
+        raise InputError(
+            "after and queue are for runs on this machine. Remove them; the cluster has its queue."
+        )
     order, nodes = Order.of(spec, overrides), jobs.nodes_to_ask_for(spec)
     if to not in ("slurm", "k8s"):
         return RayJobsSubmission(order, to)  # its head checks the stores, with its own credentials

@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from ranklaunch import files
 from ranklaunch.cluster.interface import Target
 from ranklaunch.control.goodput import seconds_spent
 from ranklaunch.driver import tables
@@ -22,13 +23,16 @@ from ranklaunch.driver.loop import drive
 from ranklaunch.errors import InputError, LaunchError
 from ranklaunch.plan import placement, platform
 from ranklaunch.spec import recipes, rules, secrets
+from ranklaunch.spec.command import for_run
 from ranklaunch.spec.loading import load_spec
 from ranklaunch.spec.model import JobSpec
-from ranklaunch.store import parts, stored_spec, workdir
+from ranklaunch.store import known, parts, provenance, stored_spec, workdir
 from ranklaunch.store.objects import Location
 from ranklaunch.store.paths import make_private
 from ranklaunch.store.run import RunFolder, reading
+from ranklaunch.store.runs import runs_root
 from ranklaunch.store.writer import RunWriter
+from ranklaunch.submit import handles
 from ranklaunch.submit.one_driver import refuse_second_driver
 from ranklaunch.text import some_of
 
@@ -70,6 +74,16 @@ class Job:
         finally:
             self.writer.close()  # or the run would look live for as long as this process is
 
+    def record_provenance(self) -> None:
+        run = self.writer.run
+        try:
+            if left_out := provenance.record(run, self.spec, run.last_start()["code"]):
+                self.writer.add_event(
+                    "note", text=f"too large for the run's copy of the code: {some_of(left_out)}"
+                )
+        except OSError as error:
+            self.warnings = [*self.warnings, f"the run's copy of the code is incomplete: {error}"]
+
     def _record_warnings(self) -> None:
         for warning in self.warnings:
             self.writer.add_event("warning", text=warning)
@@ -83,11 +97,15 @@ def new_job(
     spec_file: Path | None = None,
 ) -> Job:
     target = target or Target()
+    spec = spec.model_copy(update={"after": spec.after and str(_earlier_run(spec.after).path)})
     _check_before_start(spec, target)
     check_stores(spec)
     shown = stored_spec.overrides_of(spec, overrides)
     writer = RunWriter.create(spec.name, stored_spec.text_of(spec), shown, folder, spec_file=spec_file)
-    return _ready(spec, writer, target, make_private(writer.run.path))  # the user may have made the folder
+    warnings = make_private(writer.run.path)  # the user may have made the folder
+    job = _ready(spec, writer, target, warnings + _of_earlier_files(for_run(spec, writer.run.record()["id"])))
+    job.record_provenance()
+    return job
 
 
 def resumed_job(
@@ -135,7 +153,7 @@ def spec_to_resume(run: RunFolder, overrides: Sequence[str], start_over: bool = 
             f"{status['id']} has run for {spent:,.0f} s, and so has used up timeouts.total. Give it a longer "
             "one with --set timeouts.total=…"
         )
-    policy = stored.checkpoints
+    policy = for_run(stored, status["id"]).checkpoints
     # The driver will look among those that the trainer has left.
     has_some_in_place = policy.in_place and glob.glob(policy.watch or "", root_dir=stored.workdir)
     with reading(run.path):
@@ -145,7 +163,8 @@ def spec_to_resume(run: RunFolder, overrides: Sequence[str], start_over: bool = 
 
 def spec_warnings(spec: JobSpec) -> list[str]:
     user = "run does not name" if spec.run else "no parameter names"
-    return [f"{name} has no effect: {user} ${{{name}}}" for name in rules.unused_values(spec)]
+    unused = (f"{name} has no effect: {user} ${{{name}}}" for name in rules.unused_values(spec))
+    return [*unused, *rules.unfilled_placeholders(spec)]
 
 
 def check_stores(spec: JobSpec) -> None:
@@ -170,6 +189,9 @@ def _node_count(spec: JobSpec) -> int:
 def _ready(spec: JobSpec, writer: RunWriter, target: Target, warnings: list[str]) -> Job:
     run = writer.run
     writer.record_start(vars(target), workdir.code_of(spec))
+    known.remember(run)
+    if spec.queue:
+        known.enqueue(run)
     if spec.storage and recipes.reads_workdir(spec) and spec.workdir != str(run.workdir_copy):
         try:  # so that the mirror alone is enough to resume
             with open(run.packed_workdir, "wb") as archive:
@@ -181,6 +203,22 @@ def _ready(spec: JobSpec, writer: RunWriter, target: Target, warnings: list[str]
             run.packed_workdir.unlink(missing_ok=True)
             warnings.append(f"the mirror will not hold the code: {error}")
     return Job(spec, writer, target, spec_warnings(spec) + warnings)
+
+
+def _earlier_run(reference: str) -> RunFolder:
+    if isinstance(run := handles.open_run(reference), handles.SubmittedRun):
+        raise InputError(f"--after needs a run on this machine. Wait for {reference}, then pull it.")
+    return run
+
+
+def _of_earlier_files(spec: JobSpec) -> list[str]:
+    pattern = (spec.checkpoints.watch or "").replace("${RANK_ID}", "*")
+    if not (found := pattern and next(files.found_by(pattern, Path(spec.workdir), [str(runs_root())]), None)):
+        return []
+    return [
+        f"checkpoints.watch already matches {found}, from before this run. A script that resumes by itself "
+        "will go on from that. Put ${run.id} into the name of its folder, to give each run its own."
+    ]
 
 
 def _check_checkpoints(run: RunFolder, start_over: bool) -> None:

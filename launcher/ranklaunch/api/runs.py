@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import logging
 import math
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -101,24 +102,35 @@ class Run:
 
     def metrics(self, name: str | None = None) -> list[dict[str, Any]]:
         """Every point of every rank and attempt: `attempt`, `rank`, `step`, `time`, `name` and `value`."""
+        return list(self.iter_metrics(name))
+
+    def iter_metrics(self, name: str | None = None) -> Iterator[dict[str, Any]]:
+        """The same, one at a time."""
         points = (point for point in self._with("metrics").metrics() if name in (None, point["name"]))
-        return [point | {"value": float(point["value"])} for point in points]
+        return (point | {"value": float(point["value"])} for point in points)
 
     def curve(self, name: str) -> dict[int, float]:
         """The ranks' mean by step. A later attempt replaces the steps that it goes back on."""
         from ranklaunch.views.metrics import curves
 
-        return curves(self._with("metrics").metrics()).get(name, {})
+        by_attempt = itertools.groupby(self._with("metrics").metrics(), lambda point: point["attempt"])
+        # Each attempt's first point, whatever its name, tells how far that goes back.
+        own = (p for _, points in by_attempt for n, p in enumerate(points) if n == 0 or p["name"] == name)
+        return curves(own).get(name, {})
 
     def logs(self, rank: int | None = None) -> list[dict[str, Any]]:
         """The lines in the order of time: `attempt`, `rank`, `stream`, `time` and `text`."""
+        return list(self.iter_logs(rank))
+
+    def iter_logs(self, rank: int | None = None) -> Iterator[dict[str, Any]]:
+        """The same, one at a time."""
         reader = LogReader(self._with("logs"), Selection(None if rank is None else [rank]))
         with reading(self.path):
-            return [
+            yield from (
                 block.source._asdict() | {"time": block.time, "text": text}
                 for block in reader.new_blocks(to_the_end=not self._folder.is_live())
                 for text in displayed_lines(block.data)
-            ]
+            )
 
     def checkpoint(self, *, best: bool = False) -> Path:
         """The folder of the newest whole checkpoint, or of the best by `checkpoints.best`."""

@@ -1,7 +1,9 @@
 """`launch logs`."""
 
+import io
 import re
 import sys
+from collections import deque
 
 import click
 
@@ -25,6 +27,7 @@ from ranklaunch.views.logs import LEVELS, LineFilter, LogReader, Selection, tag
     "--level", type=click.Choice(LEVELS, case_sensitive=False), help="Only lines of this level or above."
 )
 @click.option("--grep", metavar="RE", help="Only lines that match this regular expression.")
+@click.option("--tail", type=click.IntRange(0, 10**9), metavar="N", help="Only the last N lines.")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the run ends. Ctrl-C only stops following.")
 @click.option("--raw", is_flag=True, help="One rank's bytes, exactly as it wrote them.")
 def command(
@@ -34,6 +37,7 @@ def command(
     stream: str | None,
     level: str | None,
     grep: str | None,
+    tail: int | None,
     follow: bool,
     raw: bool,
 ) -> None:
@@ -58,13 +62,21 @@ def command(
         raise InputError(
             f"--grep {grep}: not a regular expression ({error}). Escape what is meant as text."
         ) from None
-    output = sys.stdout.buffer
-    for block in LogReader(run, Selection(chosen, attempt, stream)).all_blocks(follow, raw):
+
+    def lines_of(block: logs.Block) -> list[bytes]:
         if raw:
-            output.write(block.data)
-        elif lines := line_filter.lines(block):
-            prefix = tag(block)
-            output.write((prefix + f"\n{prefix}".join(lines) + "\n").encode())
+            return io.BytesIO(block.data).readlines()
+        prefix = tag(block)
+        return [f"{prefix}{line}\n".encode() for line in line_filter.lines(block)]
+
+    output, reader = sys.stdout.buffer, LogReader(run, Selection(chosen, attempt, stream))
+    if tail is not None:
+        reader.skip_to_the_last(tail, lines_of)
+        so_far = reader.new_blocks(not (follow and is_live), raw)
+        output.writelines(deque((line for block in so_far for line in lines_of(block)), tail))
+        output.flush()
+    for block in reader.all_blocks(follow, raw) if tail is None or follow else ():
+        output.write(block.data if raw else b"".join(lines_of(block)))
         if follow:
             output.flush()
     output.flush()

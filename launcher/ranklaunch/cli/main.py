@@ -29,16 +29,20 @@ COMMANDS = (
     "metrics",
     "report",
     "stacks",
+    "debug",
+    "wait",
     "stop",
     "resume",
     "checkpoint",
     "pull",
+    "clean",
     "ranktable",
     "doctor",
     "drill",
     "schema",
     "completion",
 )
+_MEANT = {"help": "--help", "kill": "stop", "cancel": "stop", "ps": "ls", "list": "ls", "rm": "clean"}
 _STARTS_RANKS = ("run", "resume", "doctor", "drill")
 
 
@@ -51,7 +55,9 @@ class _Commands(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0] not in (*COMMANDS, "-h", "--help", "--version"):
-            near = difflib.get_close_matches(args[0], COMMANDS, n=1)
+            near = (
+                [_MEANT[args[0]]] if args[0] in _MEANT else difflib.get_close_matches(args[0], COMMANDS, n=1)
+            )
             is_known = args[0] in other_launchers.NAMES or os.path.exists(args[0])
             if near and args[0].isalpha() and not is_known and not ctx.resilient_parsing:
                 raise click.UsageError(

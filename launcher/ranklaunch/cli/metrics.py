@@ -24,5 +24,5 @@ def command(reference: str | None, as_json: bool, as_csv: bool) -> None:
     elif as_csv:
         metrics.write_csv(run.metrics, sys.stdout.buffer)
     else:
-        click.echo(metrics.summary_table(run.metrics()))
+        click.echo(metrics.table_of(run))
     sys.stdout.flush()

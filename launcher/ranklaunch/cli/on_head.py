@@ -57,7 +57,7 @@ def _answer(question: dict[str, Any], package: Path) -> tuple[dict[str, Any], by
     if question["about"] == "files":
         return excerpts.cut(run, question["wanted"], question["have"]) if run.is_run() else ({}, b"")
     if question["about"] == "request":
-        return {"name": run.request(question["kind"]) if run.is_run() else None}, b""
+        return {"name": run.request(question["kind"], question["text"]) if run.is_run() else None}, b""
     if not run.is_run():
         raise InputError("the job never started, so there is nothing to resume. Submit it again.")
     from ranklaunch.api.jobs import spec_to_resume

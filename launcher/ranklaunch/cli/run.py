@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ranklaunch.cli import every_node, job_line, options
+from ranklaunch.cli import completion, every_node, job_line, options
 
 if TYPE_CHECKING:
     from ranklaunch.api.jobs import Job
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
 
 @job_line.command("run")
 @click.option("--run-dir", type=click.Path(path_type=Path), help="The run's folder; new or empty.")
+@click.option(
+    "--after", metavar="RUN", shell_complete=completion.runs, help="Wait until that run has succeeded."
+)
+@click.option("--queue", is_flag=True, help="Wait in turn for this machine's cards.")
 @options.target_options
 @options.detach_option
 @click.option(
@@ -23,14 +28,25 @@ if TYPE_CHECKING:
     is_flag=True,
     help="Print ranks, devices, environments and the rank table; train nothing. It contacts any other nodes.",
 )
-def command(line: job_line.JobLine, run_dir: Path | None, detach: bool, dry_run: bool, **where: Any) -> None:
+def command(
+    line: job_line.JobLine,
+    run_dir: Path | None,
+    detach: bool,
+    dry_run: bool,
+    after: str | None,
+    queue: bool,
+    **where: Any,
+) -> None:
     """Run the job that a spec file describes, or a script."""
     from ranklaunch.api import jobs
     from ranklaunch.api.targets import fitted_to
     from ranklaunch.driver.preview import preview
     from ranklaunch.views.plan import plan_text
 
-    spec = line.load()
+    if after == "":  # an unset variable
+        raise click.UsageError("--after is empty. Give a run's id.")
+    turns = [f"after={json.dumps(after, ensure_ascii=False)}"] * bool(after) + ["queue=true"] * queue
+    spec = line._replace(overrides=[*line.overrides, *turns]).load()
     with every_node.target_of(where, detach) as target:
         spec = fitted_to(target, spec)
         if dry_run:

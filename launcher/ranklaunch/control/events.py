@@ -29,6 +29,10 @@ class Stepped(RankEvent):
     step: int
 
 
+class InDebugger(RankEvent):
+    waits: bool
+
+
 class Printed(RankEvent):
     pass
 

@@ -21,6 +21,9 @@ class Goodput:
         self._step: int | None = None
         self._waiting_for = "recovery" if earlier else "startup"
 
+    def begin(self, now: float) -> None:
+        self._mark = now
+
     def stepped(self, step: int, now: float) -> None:
         if self._step is None:
             self._spend(self._waiting_for, now)

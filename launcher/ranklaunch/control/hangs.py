@@ -34,7 +34,8 @@ class HangWatch:
     ) -> None:
         self._timeouts, self._is_recipe, self._expects_steps = timeouts, is_recipe, expects_steps
         self._ranks = {rank: _Rank(now) for rank in range(world_size)}
-        self._started = now
+        self._started = self._rested_since = now
+        self._debugged: set[int] = set()
         self._time_to_first_step = 0.0
         self._longest_interval = 0.0
         self._last_pause_sign = self._last_output = -math.inf
@@ -60,8 +61,21 @@ class HangWatch:
     def printed(self, now: float) -> None:
         self._last_output = now
 
+    def in_debugger(self, rank: int, waits: bool, now: float) -> None:
+        """The time until the last rank has left it does not count."""
+        self._rested_since = self._rested_since if self._debugged else now
+        was_resting = bool(self._debugged)
+        (self._debugged.add if waits else self._debugged.discard)(rank)
+        if was_resting and not self._debugged:
+            rested = now - self._rested_since
+            self._started += rested
+            for state in self._ranks.values():
+                state.sign, state.stepped_at = now, min(now, state.stepped_at + rested)
+
     def overdue(self, now: float) -> str | None:
         """What the gang has failed to do in time, if anything."""
+        if self._debugged:
+            return None
         reporting = [state for state in self._ranks.values() if state.step is not None]
         # Often only rank 0 reports. It vouches for the silent ranks until it has finished.
         all_finished = all(state.phase in _FINISHED for state in reporting)

@@ -179,6 +179,8 @@ class Machine:
             yield from self._stepped(event.step)
         elif isinstance(event, ev.EnteredPhase) and is_at_work:
             hangs.entered(rank, event.phase, now)
+        elif isinstance(event, ev.InDebugger):
+            hangs.in_debugger(rank, event.waits, now)
         elif isinstance(event, ev.Printed):
             hangs.printed(now)
         elif isinstance(event, ev.Joined):
@@ -201,6 +203,7 @@ class Machine:
             attempt.exited.add(rank)
             attempt.left.add(rank)
             attempt.at_barrier.pop(rank, None)
+            hangs.in_debugger(rank, False, now)
             hangs.entered(rank, Phase.DONE, now)
             if event.failure:
                 yield from self._fail(event.failure, now)

@@ -30,6 +30,7 @@ from ranklaunch.errors import DiskFull, LaunchError
 from ranklaunch.plan import environment
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.spec.rules import watches_folders
+from ranklaunch.store import provenance
 from ranklaunch.store.checkpoints import Checkpoint
 from ranklaunch.text import some_of
 from ranklaunch.wire import requests as rq
@@ -37,6 +38,7 @@ from ranklaunch.wire.events import CheckpointStaged, ImageStaged, Phase
 from ranklaunch.wire.messages import R, Request
 
 _STACK_SECONDS = 7  # a second more than an agent gives each of its ranks
+_PACKAGES_SECONDS = 20
 
 
 class Attempt:
@@ -56,6 +58,7 @@ class Attempt:
         self._patience = Patience(self.spec.timeouts)
         self._has_processes = self._was_asked_to_stop = self._is_ending = self._only_outputs_remain = False
         self._starting: asyncio.Future[None]
+        self._listing: asyncio.Future[None] | None = None
         self._awaiting_nodes: asyncio.Future[None] | None = None
         self._transfers: set[asyncio.Future[None]] = set()
         self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)  # by rank
@@ -95,6 +98,11 @@ class Attempt:
         self.recorder.write_stacks(name, [{**rows[rank], **found[rank]._asdict()} for rank in sorted(found)])
         frames = {rank: stack.frames for rank, stack in found.items()}
         return ev.StacksTaken(self.number, frames, [rank for rank in found if found[rank].suspended])
+
+    async def pass_to_debugger(self, rank: int, line: str) -> None:
+        await every(
+            self._ask(agent, rq.DebugLine(rank, line)) for agent in self.group.agents if rank in agent.ranks
+        )
 
     def commit(self, order: ev.Commit) -> None:
         self._track(self._collector.commit(order))
@@ -199,6 +207,16 @@ class Attempt:
             starts = map(orders.start, plan.ranks_by_node(), standbys, self._outputs.plan_rescue())
             await every(map(self._ask, group.agents, starts))
             self._spawn(group.warm_the_spares())
+            if recorder.writer.run.provenance_facts()["packages"] is None:
+                self._listing = self._spawn(self._list_packages())
+
+    async def _list_packages(self) -> None:
+        node = self.group.plan.nodes[0]
+        argv = ["nice", node.python, "-c", provenance.LIST_PACKAGES]
+        with contextlib.suppress(AgentLost, LaunchError):
+            output = await self.group.agents[0].ask(rq.RunCommand(argv, dict(node.env), _PACKAGES_SECONDS))
+            if packages := provenance.packages_in(output):
+                self.recorder.note_packages(packages)
 
     async def _await_nodes(self, replacer: Replacer) -> None:
         await replacer.until_nodes_are_back()
@@ -255,6 +273,8 @@ class Attempt:
             self.news.warn_of_idle_watch()
         if self._has_processes and not (self.has_failed or self._was_asked_to_stop):
             self.news.warn_if_not_saved()
+        if self._listing and not self.has_failed:  # a restart must not wait for it
+            await asyncio.wait([self._listing])
         self._post(ev.Settled(self.number))
 
     async def _end_on(self, agent: AgentClient) -> None:

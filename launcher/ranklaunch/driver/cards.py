@@ -1,6 +1,7 @@
 """The job's cards on each node: claiming them, their addresses, and waiting until they are free."""
 
 import asyncio
+import math
 import time
 from dataclasses import dataclass, replace
 
@@ -34,15 +35,16 @@ class Cards:
 
     async def claim(self, index: int, agent: AgentClient, node: Node, is_restart: bool = False) -> Node:
         """`index` is the node's place in the table."""
-        deadline = time.monotonic() + LETTING_GO_SECONDS * is_restart
+        deadline = math.inf if self.spec.queue else time.monotonic() + LETTING_GO_SECONDS * is_restart
+        has_told = False
         while True:
             try:
                 return await self._claim(index, agent, node)
             except cards.CardsHeld:
                 if time.monotonic() >= deadline:
                     raise
-                if is_restart:
-                    is_restart = False
+                if not has_told:
+                    has_told = True
                     self.listener.tell(f"waiting for the cards of {agent.host} to be free")
                 await asyncio.sleep(1)
 

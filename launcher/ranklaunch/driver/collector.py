@@ -70,8 +70,7 @@ class Collector:
             shard.index(staged.folder, {entry["name"]: entry["size"] for entry in staged.files})
         async with self._receiving_part if staged.is_part else self._transfers:
             peer = next(iter(self._shards[staged.step].values()), None) if staged.is_part else None
-            for entry in () if staged.in_place else staged.files:
-                await shard.fetch(agent, entry, staged.origin, peer)
+            await shard.fetch(agent, () if staged.in_place else staged.files, staged.origin, peer)
             self.add(staged.rank, staged.step, shard)
 
     def new_shard(self, step: int, rank: int | None = None, **facts: object) -> Shard:

@@ -175,10 +175,12 @@ class Folders:
                 for name, node in save.owners.items():
                     by_node[node][name] = save.sizes[name]
                 for agent, own in ((agents[node], own) for node, own in by_node.items()):
-                    for entry in await agent.ask(rq.OfferSave(save.id, list(own))):
-                        if entry["size"] != own[entry["name"]]:
-                            raise LaunchError(f"{entry['name']} changed")
-                        await shard.fetch(agent, entry | {"name": save.name_at_home(entry["name"])})
+                    offered = await agent.ask(rq.OfferSave(save.id, list(own)))
+                    if changed := [entry["name"] for entry in offered if entry["size"] != own[entry["name"]]]:
+                        raise LaunchError(f"{changed[0]} changed")
+                    await shard.fetch(
+                        agent, [one | {"name": save.name_at_home(one["name"])} for one in offered]
+                    )
                     await agent.ask(rq.OfferSave(save.id, []))  # so that it closes them
             for name, text in save.pointers.items():
                 shard.write(name, text)

@@ -15,6 +15,7 @@ from ranklaunch.driver.transfer import CHUNK_BYTES
 from ranklaunch.errors import InputError
 from ranklaunch.plan.binding import Node
 from ranklaunch.spec.model import JobSpec
+from ranklaunch.store.checkpoints import Checkpoint
 from ranklaunch.store.objects import Location
 from ranklaunch.store.paths import inside
 from ranklaunch.wire import requests as rq
@@ -42,12 +43,24 @@ class Inputs:
         pairs = list(zip(agents, nodes, strict=True))
         for name, source in self._spec.inputs.items():
             if "://" in source:
-                found = await self._stage(name, source, pairs)
+                found = await self._stage(f"inputs.{name}", source, pairs)
             else:
                 found = await every(self._in_place(name, source, *pair) for pair in pairs)
             for of_node, path in zip(paths, found, strict=True):
                 of_node[name] = path
         return paths
+
+    async def hand_on(
+        self, earlier: Checkpoint, agents: Sequence[AgentClient], nodes: Sequence[Node]
+    ) -> list[tuple[str, str]]:
+        """For each node, the folder of an earlier run's checkpoint, and its weights file."""
+        folders = [str(earlier.folder)] * len(agents)
+        if earlier.in_place is None and not all(agent.is_local for agent in agents):
+            folders = await self._stage(
+                "the earlier checkpoint", f"file://{earlier.folder}", list(zip(agents, nodes, strict=True))
+            )
+        weights = [("rank_0/" if earlier.parts else "") + name for name in earlier.weights_files_of(0)[:1]]
+        return [(folder, f"{folder}/{weights[0]}" if weights else "") for folder in folders]
 
     async def _in_place(self, name: str, path: str, agent: AgentClient, node: Node) -> str:
         relative = os.path.relpath(path, self._spec.workdir)
@@ -67,7 +80,7 @@ class Inputs:
         lacking = [agent for (agent, _), (_, is_cached) in zip(pairs, places, strict=True) if not is_cached]
         size = f"{len(listing.sizes):,} file(s), {sum(listing.sizes.values()) / 1e6:,.1f} MB"
         doing = f"staging on {len(lacking)} node(s)" if lacking else "cached"
-        self._tell(f"inputs.{name} ({size}): {doing}")
+        self._tell(f"{name} ({size}): {doing}")
         own_name = os.path.basename(listing.location.path)
         for batch in _batches(listing.sizes) if lacking else ():
             contents = await in_background(lambda: _read(listing.location, batch))  # noqa: B023  (awaited here)

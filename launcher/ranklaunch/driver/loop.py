@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import os
+import re
 import signal
 import time
 import traceback
@@ -24,7 +25,9 @@ from ranklaunch.driver.notifying import Notifier
 from ranklaunch.driver.polling import LEASE, Listener, bridge_stalls
 from ranklaunch.driver.recorder import Recorder
 from ranklaunch.driver.replacing import Replacer
+from ranklaunch.driver.turns import until_its_turn
 from ranklaunch.driver.worker_group import WorkerGroup
+from ranklaunch.spec.command import for_run
 from ranklaunch.spec.model import Device, JobSpec
 from ranklaunch.store.writer import RunWriter
 
@@ -42,7 +45,9 @@ def drive(spec: JobSpec, writer: RunWriter, target: Target, takes_over: bool = F
 class Driver:
     def __init__(self, spec: JobSpec, writer: RunWriter, cluster: Cluster, takes_over: bool = False) -> None:
         """With `takes_over`, it goes on for a driver that was lost, and within that one's budget."""
+        spec = for_run(spec, writer.run.record()["id"])
         self._spec, self._cluster = spec, cluster
+        self._waits_its_turn = bool(spec.after or spec.queue)
         self._recorder = Recorder(
             spec, writer, lambda failure: self._post(ev.Failed(self._machine.attempt, failure)), takes_over
         )
@@ -89,7 +94,10 @@ class Driver:
         self._recorder.update(preempted=False, mirror=None)
         versions = self._recorder.status["versions"]
         self._recorder.diagnose(f"pid {os.getpid()} begins, with {versions}; {self._cluster.target.opening}")
-        self._group.standbys.start_early(self._cluster)
+        if self._waits_its_turn:
+            self._spawn(self._take_its_turn())
+        else:
+            self._group.standbys.start_early(self._cluster)
         self._spawn(self._keep_time())
         if self._mirroring:
             self._spawn(self._mirroring.keep_up())
@@ -116,6 +124,12 @@ class Driver:
         while self._notifier.is_busy and time.monotonic() < self._leave_at:
             await asyncio.sleep(_TICK_SECONDS)
         return dict(status)
+
+    async def _take_its_turn(self) -> None:
+        earlier = await until_its_turn(self._spec, self._recorder.writer.run, self._recorder.tell)
+        if isinstance(earlier, Failure):
+            return self._carry_out(ev.Finish("failed", 1, Cause(earlier)))
+        self._group.earlier, self._waits_its_turn = earlier, False
 
     async def _store_the_last_save(self, patience: float) -> None:
         if self._group.has_saves and self._group.is_ready and self._leave_at > time.monotonic():
@@ -154,24 +168,30 @@ class Driver:
             # After a stall of our own, the ranks' news must come in before any limit is judged.
             if time.monotonic() - awake > 5:
                 await asyncio.sleep(2)
-            self._post(ev.Tick())
+            if self._waits_its_turn:
+                self._recorder.begin_timing()
+            else:
+                self._post(ev.Tick())
             with contextlib.suppress(OSError):
-                for request in self._recorder.writer.take_requests():
-                    self._serve(request)
+                for request, text in self._recorder.writer.take_requests().items():
+                    self._serve(request, text)
             self._recorder.update(spare_nodes=[agent.host for agent in self._group.ready_spares])
             self._recorder.flush()
             awake = time.monotonic()
-            is_running = self._machine.state is State.RUNNING
+            is_running = self._machine.state is State.RUNNING and not self._recorder.status["debugging"]
             await asyncio.sleep(_RUNNING_TICK_SECONDS if is_running else _TICK_SECONDS)
 
-    def _serve(self, request: str) -> None:
+    def _serve(self, request: str, text: str) -> None:
         async def take_stacks() -> None:
             await self._attempt.take_stacks(request)
 
+        rank = re.match(r"debug-([0-9]{1,9})-", request)
         if request.startswith("stop"):
             self._stop(_STOPPED)
         elif request.startswith("stacks"):
             self._spawn(take_stacks())
+        elif rank and int(rank[1]) in self._recorder.status["debugging"]:
+            self._spawn(self._attempt.pass_to_debugger(int(rank[1]), text))
 
     def _stop(self, exit_code: int) -> None:
         at_once = self._was_asked_to_stop and exit_code == _INTERRUPTED

@@ -120,6 +120,9 @@ class NewsDesk:
                 self._post(event)
             case wire.CheckpointStaged() | wire.ImageStaged():
                 attempt.receive(agent, event)
+            case wire.Debugging(text=text, waits=waits):
+                recorder.rank_debugs(rank, text, waits)
+                self._post(ev.InDebugger(attempt.number, rank, waits))
             case wire.SavedByUs():
                 self._is_saved_by_us = True
             case wire.SaveProposed(step=step):

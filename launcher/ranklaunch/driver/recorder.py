@@ -28,11 +28,12 @@ from ranklaunch.driver.agent_client import AgentClient
 from ranklaunch.plan.binding import Plan
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.spec.secrets import Secrets
-from ranklaunch.store import workdir
+from ranklaunch.store import provenance, workdir
 from ranklaunch.store.durable import replace_file
 from ranklaunch.store.logs import Source
 from ranklaunch.store.rebuild import RECORDED_KEYS
 from ranklaunch.store.status import RankRow, Status
+from ranklaunch.store.summary import Summary, is_long
 from ranklaunch.store.writer import RunWriter
 from ranklaunch.text import rank_ranges, some_of
 from ranklaunch.wire.events import Phase, Point, Usage
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _HEARTBEAT_SECONDS = 5.0
+_SUMMARY_SECONDS = 30.0
 _PROGRESS_SECONDS = 0.4  # for steps and usage, which change all the time
 _RANK_ROWS_A_SECOND = 2000  # so that a large gang's status is written less often
 _GONE = (Phase.EXITED, Phase.FAILED, Phase.KILLED)
@@ -76,8 +78,9 @@ class Recorder:
         self._has_stepped = self._cannot_write = False
         self._unrecorded = {name: stored[name] for name in RECORDED_KEYS if name in stored}
         self._unwritten: dict[int, list[Point]] = {}  # by rank
+        self._summary, self._summarised_at = Summary.of(writer.run, however_long=False), time.monotonic()
         self._phase = GangPhase()
-        self.update(versions=own_versions(), phase=None)
+        self.update(versions=own_versions(), phase=None, debugging=[])
 
     def tell(self, text: str) -> None:
         self.event("note", text=text)
@@ -119,6 +122,23 @@ class Recorder:
             self._phase.end()
         self._record_phase()
 
+    def rank_debugs(self, rank: int, text: str, waits: bool) -> None:
+        self.event("debug", attempt=self.status["attempts"], rank=rank, text=text, waits=waits)
+        waiting = set(self.status["debugging"])
+        self.update(debugging=sorted(waiting | {rank} if waits else waiting - {rank}))
+        if waits and not waiting:
+            self.write_status()  # before anybody is told to look
+            run_id = self.writer.run.record()["id"]
+            self.tell(f"rank {rank} waits in breakpoint(): attach with `launch debug {run_id}`")
+
+    def begin_timing(self) -> None:
+        """The wait for its turn is not the run's time."""
+        self._progress.goodput.begin(time.time())
+
+    def note_packages(self, packages: Mapping[str, str]) -> None:
+        with contextlib.suppress(OSError):
+            provenance.note(self.writer.run, packages=packages)
+
     def note_usage(self, by_rank: Mapping[int, Usage]) -> None:
         for rank, usage in by_rank.items():
             if (row := self.status["ranks"][rank])["phase"] not in _GONE:
@@ -126,6 +146,7 @@ class Recorder:
                 self._progressed()
 
     def attempt_ending(self) -> None:
+        self.update(debugging=[])
         self._phase.end()
         self._record_phase()
 
@@ -168,6 +189,17 @@ class Recorder:
         unwritten, self._unwritten = self._unwritten, {}
         if unwritten:
             self._write(lambda: self.writer.add_metrics(self.status["attempts"], unwritten))
+        for rank, points in unwritten.items() if self._summary and not self._cannot_write else ():
+            for when, step, values in points:
+                cast(Summary, self._summary).add(self.status["attempts"], rank, when, step, values)
+        if time.monotonic() - self._summarised_at > _SUMMARY_SECONDS:
+            self._write_summary()
+
+    def _write_summary(self) -> None:
+        self._summarised_at = time.monotonic()
+        with contextlib.suppress(OSError):  # readers then catch up from the one before
+            if self._summary and not self._cannot_write and is_long(self.writer.run):
+                self._summary.write(self.writer.run)
 
     def add_log(self, source: Source, when: float, data: bytes) -> None:
         self._write(lambda: self.writer.add_log(source, when, data))
@@ -220,6 +252,7 @@ class Recorder:
 
     def finish(self, finish: ev.Finish) -> Status:
         self._progress.goodput.finish(time.time())
+        self._write_summary()
         self.rescore()
         cause = self._describe(finish.cause) if finish.cause else None
         outcome = Status(

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ranklaunch import files
@@ -23,19 +23,27 @@ class Shard:
         self.size = 0
 
     async def fetch(
-        self, agent: AgentPeer, entry: files.FileEntry, origin: str | None = None, peer: "Shard | None" = None
+        self,
+        agent: AgentPeer,
+        entries: Sequence[files.FileEntry],
+        origin: str | None = None,
+        peer: "Shard | None" = None,
     ) -> None:
         """A file that the `peer` has too is only linked."""
-        name = CheckpointStore.stored_name(entry["name"], self.rank)
-        target = self.folder / inside(name)
-        if peer and (twin := next((file for file in peer.files if file.sha256 == entry["sha256"]), None)):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            await asyncio.to_thread(durable.link_or_copy, str(peer.folder / twin.name), str(target))
-        else:
-            await transfer.fetch(agent, entry, target)
-        origin = origin and kept.origin_of(origin, entry["name"], self.rank)
-        self.files.append(StoredFile(name, entry["size"], entry["sha256"], origin))
-        self.size += entry["size"]
+        twins = {file.sha256: peer.folder / file.name for file in peer.files} if peer else {}
+        wanted = []
+        for entry in entries:
+            name = CheckpointStore.stored_name(entry["name"], self.rank)
+            target = self.folder / inside(name)
+            if twin := twins.get(entry["sha256"]):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                await asyncio.to_thread(durable.link_or_copy, str(twin), str(target))
+            else:
+                wanted.append((entry, target))
+            own = origin and kept.origin_of(origin, entry["name"], self.rank)
+            self.files.append(StoredFile(name, entry["size"], entry["sha256"], own))
+            self.size += entry["size"]
+        await transfer.fetch_all(agent, wanted)
 
     def index(self, home: str, sizes: Mapping[str, int]) -> None:
         """For files that stay where they are."""

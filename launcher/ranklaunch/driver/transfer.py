@@ -6,18 +6,20 @@ import ctypes
 import hashlib
 import os
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ranklaunch.background import every
 from ranklaunch.errors import LaunchError
 from ranklaunch.files import FileEntry
+from ranklaunch.store import durable
 from ranklaunch.wire import requests as rq
 from ranklaunch.wire.messages import AgentPeer
 
 CHUNK_BYTES = 8 << 20
 IN_FLIGHT = 4
+_SMALL_BYTES, _MANY = 256 << 10, 32
 
 
 async def fetch(agent: AgentPeer, entry: FileEntry, target: Path) -> None:
@@ -37,7 +39,34 @@ async def fetch(agent: AgentPeer, entry: FileEntry, target: Path) -> None:
                     [asyncio.to_thread(digest.update, data), asyncio.to_thread(_write_through, file, data)]
                 )
         await asyncio.to_thread(os.fsync, file.fileno())
-    if digest.hexdigest() != entry["sha256"]:
+    _check(agent, entry, digest.hexdigest())
+
+
+async def fetch_all(agent: AgentPeer, wanted: Sequence[tuple[FileEntry, Path]]) -> None:
+    """Many small files travel together, and share one wait for the disk."""
+    small = [pair for pair in wanted if pair[0]["size"] <= _SMALL_BYTES]
+    small = small if len(small) >= _MANY else []
+
+    def write(batch: Sequence[tuple[FileEntry, Path]], contents: list[bytes]) -> None:
+        for folder in {target.parent for _, target in batch}:
+            folder.mkdir(parents=True, exist_ok=True)
+        for (entry, target), data in zip(batch, contents, strict=True):
+            _check(agent, entry, hashlib.sha256(data).hexdigest())
+            target.write_bytes(data)
+
+    per_batch = min(1000, CHUNK_BYTES // max([1, *(entry["size"] for entry, _ in small)]))
+    for batch in (small[start : start + per_batch] for start in range(0, len(small), per_batch)):
+        contents = await agent.ask(rq.ReadWhole([(entry["source"], entry["size"]) for entry, _ in batch]))
+        await asyncio.to_thread(write, batch, contents)
+    if small:
+        await asyncio.to_thread(durable.sync_its_disk, small[0][1])
+    for entry, target in wanted:
+        if entry["size"] > _SMALL_BYTES or not small:
+            await fetch(agent, entry, target)
+
+
+def _check(agent: AgentPeer, entry: FileEntry, sha256: str) -> None:
+    if sha256 != entry["sha256"]:
         raise LaunchError(
             f"{entry['name']} on {agent.host} changed after it was handed over. "
             "Let the script finish writing first: an asynchronous save must be waited for."

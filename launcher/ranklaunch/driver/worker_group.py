@@ -29,6 +29,7 @@ from ranklaunch.plan.binding import Node, Plan
 from ranklaunch.plan.placement import NodeName
 from ranklaunch.plan.ranktable import RankTable
 from ranklaunch.spec.model import Device, JobSpec
+from ranklaunch.store.checkpoints import Checkpoint
 from ranklaunch.text import some_of
 from ranklaunch.wire import requests as rq
 from ranklaunch.wire.events import ActorLost, News
@@ -53,6 +54,7 @@ class WorkerGroup:
         self._is_assembled = self._was_assembled = self._has_device = False
         self.has_saves = False  # frequent ones, in the nodes' scratch folders
         self.table: RankTable | None = None
+        self.earlier: Checkpoint | None = None  # of the run that this one comes after
         self.wanted_ranks = self.wanted_nodes = 0
         self._told: set[str] = set()
         self._reservation: Reservation | None = None
@@ -102,6 +104,11 @@ class WorkerGroup:
         self.agents = self.agents[: self.wanted_nodes]
         self.spares = [agent for agent in everyone if agent not in self.agents]
         self._bind()
+        if self.earlier:
+            places = await self._inputs.hand_on(self.earlier, list(self.nodes), list(self.nodes.values()))
+            for agent, place in zip(list(self.nodes), places, strict=True):
+                self.nodes[agent] = replace(self.nodes[agent], after=place)
+            self._bind()
         if stages_inputs and self.spec.inputs:
             await self.standbys.ensure(self.plan, self.agents)  # they import meanwhile
             staged = await self._inputs.stage(list(self.nodes), list(self.nodes.values()))

@@ -29,6 +29,7 @@ class Node:
     cards: Mapping[str, Card] = field(default_factory=dict)  # the job's, in mask order
     card_addresses: Mapping[int, str] = field(default_factory=dict)  # by physical id
     inputs: Mapping[str, str] = field(default_factory=dict)  # local paths, once staged
+    after: tuple[str, str] = ("<after.dir>", "<after.file>")  # likewise
 
 
 @dataclass(frozen=True)

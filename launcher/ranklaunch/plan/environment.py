@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from ranklaunch.frameworks import FRAMEWORKS, framework_of
 from ranklaunch.plan.binding import Node, Plan, Rank
 from ranklaunch.plan.cards import MASK_VARIABLE
-from ranklaunch.spec.command import Command, build_command, with_arguments
+from ranklaunch.spec.command import Command, build_command, filled, placeholders, with_arguments
 from ranklaunch.spec.model import Device, JobSpec
 from ranklaunch_worker import protocol
 from ranklaunch_worker.protocol import TRAINER
@@ -58,7 +58,8 @@ def output_folder(node: Node, rank: int) -> str:
 
 def rank_launch(spec: JobSpec, plan: Plan, rank: Rank, attempt: Attempt) -> Launch:
     node = plan.nodes[rank.node]
-    command = _command(spec, node, rank, attempt)
+    known = _placeholders(spec, node, rank, attempt)
+    command = _command(spec, node, known, is_resumed=rank.rank in attempt.checkpoint_dirs)
     keeps_checkpoints = rank.rank == 0 or spec.checkpoints.ranks == "all"
     values = {
         "RANK_ID": str(rank.rank),
@@ -67,6 +68,7 @@ def rank_launch(spec: JobSpec, plan: Plan, rank: Rank, attempt: Attempt) -> Laun
         "DEVICE_NUM": str(node.ranks),
         "LOCAL_RANK": str(rank.local_rank),
         "LAUNCH_ATTEMPT": str(attempt.number),
+        "LAUNCH_RUN_ID": attempt.run_id,
         "LAUNCH_DEVICE": plan.device,
         "LAUNCH_OUTPUT_DIR": output_folder(node, rank.rank),
         protocol.KEEPS_CHECKPOINTS_VARIABLE: str(int(keeps_checkpoints)),
@@ -86,6 +88,10 @@ def rank_launch(spec: JobSpec, plan: Plan, rank: Rank, attempt: Attempt) -> Laun
         defaults["HCCL_IF_BASE_PORT"] = str(attempt.hccl_port)
     values |= framework_of(spec).variables(spec, plan, rank, attempt)
     defaults |= framework_of(spec).defaults(plan, {*node.env, *spec.env})
+    open_ended = {name: value for name, value in _added(spec, node, {}).items() if name in spec.env}
+    values = {
+        name: filled(value, known) for name, value in open_ended.items() if placeholders([value])
+    } | values
     return _launch(spec, node, command.argv, defaults, values, f"attempt-{attempt.number}-rank-{rank.rank}")
 
 
@@ -138,12 +144,23 @@ def _added(spec: JobSpec, node: Node, defaults: Mapping[str, str]) -> dict[str, 
     return added
 
 
-def _command(spec: JobSpec, node: Node, rank: Rank, attempt: Attempt) -> Command:
+def _placeholders(spec: JobSpec, node: Node, rank: Rank, attempt: Attempt) -> dict[str, object]:
     values = {f"params.{name}": value for name, value in spec.params.items()}
     for name, source in spec.inputs.items():
         values[f"inputs.{name}"] = node.inputs.get(name) or (
             f"<copy of {source}>" if "://" in source else source
         )
+    return values | {
+        "run.id": attempt.run_id,
+        "after.dir": node.after[0],
+        "after.file": node.after[1],
+        "checkpoint.dir": attempt.checkpoint_dirs.get(rank.rank, ""),
+        "checkpoint.file": attempt.checkpoint_files.get(rank.rank, ""),
+        "checkpoint.step": str(attempt.from_step),
+    }
+
+
+def _command(spec: JobSpec, node: Node, values: Mapping[str, object], is_resumed: bool) -> Command:
     if spec.run is None:
         params = {
             name: build_command([value], values).argv[0] if isinstance(value, str) else value
@@ -152,10 +169,7 @@ def _command(spec: JobSpec, node: Node, rank: Rank, attempt: Attempt) -> Command
         if spec.checkpoints.every:
             params.setdefault("checkpoint_every", 0)
         return Command([node.python, "-m", TRAINER, str(spec.recipe), json.dumps(params)], {})
-    values["checkpoint.dir"] = attempt.checkpoint_dirs.get(rank.rank, "")
-    values["checkpoint.file"] = attempt.checkpoint_files.get(rank.rank, "")
-    values["checkpoint.step"] = str(attempt.from_step)
-    if spec.resume_args and rank.rank in attempt.checkpoint_dirs:
+    if spec.resume_args and is_resumed:
         return build_command(with_arguments(spec.run, spec.resume_args), values)
     return build_command(spec.run, values)
 

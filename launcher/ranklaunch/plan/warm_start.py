@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ranklaunch.frameworks import framework_of
 from ranklaunch.plan import environment
 from ranklaunch.plan.binding import Node
-from ranklaunch.spec.command import with_arguments
+from ranklaunch.spec.command import placeholders, with_arguments
 from ranklaunch.spec.model import Device, JobSpec
 from ranklaunch.wire.orders import StandbyOrder
 from ranklaunch_worker.protocol import TRAINER
@@ -22,7 +22,10 @@ _PERSONAL = ("BASH_ENV", "PYTHONSAFEPATH", "GLOG_log_dir", "MS_PROFILER_OPTIONS"
 
 def may_start_warm(spec: JobSpec) -> bool:
     # MindSpore fixes its default checkpoint folder as it is imported, so the ranks must share theirs.
-    return bool(spec.warm_start and framework_of(spec).warm_modules and spec.cwd == "workdir")
+    is_possible = framework_of(spec).warm_modules and spec.cwd == "workdir"
+    # Nor could the import read a variable that is filled in later.
+    is_settled = all(name.startswith(("params.", "run.")) for name in placeholders([*spec.env.values()]))
+    return bool(spec.warm_start and is_possible and is_settled)
 
 
 def standby_order(
@@ -50,7 +53,7 @@ def standby_order(
         "cwd": node.workdir,
         "interpreter": node.python,
         "spares": [] if device == "cpu" else [*map(list, cpus), []],  # the last is for the scheduler
-        "refills": bool(spec.retry.max or spec.retry.node_losses),
+        "refills": bool(spec.retry.max or spec.node_losses),
     }
 
 

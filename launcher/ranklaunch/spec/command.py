@@ -1,4 +1,4 @@
-"""Filling `${params.X}`, `${inputs.X}` and `${checkpoint.X}` into the `run` command."""
+"""Filling placeholders such as `${params.X}` into the `run` command, and into other fields."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-_PLACEHOLDER = re.compile(r"\$\{((?:params|inputs|checkpoint)\.[^}]*)\}")
+from ranklaunch.spec.model import JobSpec
+
+_PLACEHOLDER = re.compile(r"\$\{((?:params|inputs|checkpoint)\.[^}]*|after\.(?:dir|file)|run\.id)\}")
 _HERE_DOCUMENT = re.compile(r"<<(?P<dash>-?)[ \t]*(?P<quote>['\"\\]?)(?P<end>[\w.-]+)(?P=quote)?")
 _TOKEN = re.compile(rf"{_PLACEHOLDER.pattern}|<<<|{_HERE_DOCUMENT.pattern}|\\.|\$[$('{{]|.", re.S)
 _LITERAL_TOKEN = re.compile(rf"{_PLACEHOLDER.pattern}|.", re.S)
@@ -35,6 +37,35 @@ def placeholders(run: str | list[str]) -> list[str]:
     return [name for word in run for name in _PLACEHOLDER.findall(word)]
 
 
+def used_placeholders(spec: JobSpec) -> list[str]:
+    texts = [] if spec.run else [value for value in spec.params.values() if isinstance(value, str)]
+    return (
+        placeholders(spec.run or texts)
+        + placeholders(spec.resume_args or [])
+        + placeholders([*spec.env.values()])
+    )
+
+
+def filled(text: str, values: Mapping[str, object]) -> str:
+    """Those without a value stay."""
+    return _PLACEHOLDER.sub(
+        lambda match: _as_text(values[match[1]]) if match[1] in values else match[0], text
+    )
+
+
+def for_run(spec: JobSpec, run_id: str) -> JobSpec:
+    """With what is known before the start filled into `env`, `outputs` and `watch`."""
+    values = {"run.id": run_id} | {f"params.{name}": value for name, value in spec.params.items()}
+    watch = spec.checkpoints.watch and filled(spec.checkpoints.watch, {"run.id": run_id})
+    return spec.model_copy(
+        update={
+            "env": {name: filled(value, values) for name, value in spec.env.items()},
+            "outputs": [filled(pattern, {"run.id": run_id}) for pattern in spec.outputs],
+            "checkpoints": spec.checkpoints.model_copy(update={"watch": watch}),
+        }
+    )
+
+
 def with_arguments(run: str | list[str], more: str | list[str]) -> str | list[str]:
     if isinstance(run, list):
         return [*run, *(more if isinstance(more, list) else shlex.split(more))]
@@ -49,13 +80,14 @@ def takes_arguments(run: str) -> bool:
 
 
 def build_command(run: str | list[str], values: Mapping[str, object]) -> Command:
-    texts = {
-        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        for name, value in values.items()
-    }
+    texts = {name: _as_text(value) for name, value in values.items()}
     if isinstance(run, list):
         return Command([_PLACEHOLDER.sub(lambda match: texts[match[1]], word) for word in run], {})
     return _shell_command(run, texts) if placeholders(run) else Command(["bash", "-c", run], {})
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _shell_command(run: str, texts: Mapping[str, str]) -> Command:

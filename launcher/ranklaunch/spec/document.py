@@ -14,7 +14,7 @@ from ranklaunch.spec.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
 FieldPath = tuple[str | int, ...]
 
 _TEXT_FIELDS = {"name", "workdir", "recipe", "run", "setup", "python", "env", "outputs", "metrics"}
-_TEXT_FIELDS |= {"inputs", "storage", "slurm", "kubernetes", "notify"}
+_TEXT_FIELDS |= {"inputs", "storage", "slurm", "kubernetes", "notify", "after"}
 _NEVER_LISTS = {"name", "workdir", "recipe", "setup", "python"}
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _LOOKALIKES = {

@@ -227,7 +227,8 @@ class JobSpec(Section):
     resources: Resources = _field(Resources(), "The nodes, ranks and cards")
     ascend: Ascend = _field(Ascend(), "Settings for Ascend cards")
     env: dict[str, str] = _field(
-        {}, "Variables for `setup` and the ranks, as typed (`no`, `010`), without `$` expansion"
+        {},
+        "Variables for `setup` and the ranks, as typed (`no`, `010`), with placeholders but no `$` expansion",
     )
     inputs: dict[str, Place] = _field(
         {}, "Data by name: a URL to stage on each node, or a path to use in place"
@@ -241,6 +242,8 @@ class JobSpec(Section):
     notify: Command | None = _field(
         None, "A command to run at each restart and at the end, with the status as JSON on its input"
     )
+    after: Text | None = _field(None, "A run that must succeed before this one starts; `--after` sets it")
+    queue: Switch = _field(False, "Wait in turn for this machine; `--queue` sets it")
     check_replicas: Switch = _field(True, "Compare a script's weights across ranks at the end")
     warm_start: Switch = _field(True, "Start ranks from a process that has imported the framework ahead")
     slurm: Slurm = _field(Slurm(), "For `launch submit --to slurm`")

@@ -19,11 +19,6 @@ def param_problems(spec: JobSpec, recipe: str) -> list[tuple[str, str]]:
     return _asked_of_the_ranks_python(spec, recipe)
 
 
-def texts_in_params(spec: JobSpec) -> list[str]:
-    """The values that may name `${inputs.X}`."""
-    return [value for value in spec.params.values() if isinstance(value, str)]
-
-
 def reads_workdir(spec: JobSpec) -> bool:
     """Whether the job needs its workdir: a built-in recipe does only for a file that it names."""
     if spec.recipe not in catalog.RECIPES:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from ranklaunch.frameworks import framework_of
 from ranklaunch.spec import recipes
-from ranklaunch.spec.command import placeholders, takes_arguments, with_arguments
+from ranklaunch.spec.command import placeholders, takes_arguments, used_placeholders, with_arguments
 from ranklaunch.spec.document import FieldPath
 from ranklaunch.spec.limits import MAX_ARGUMENT_BYTES, MAX_RANKS
 from ranklaunch.spec.model import JobSpec
@@ -17,6 +17,7 @@ from ranklaunch_worker import protocol
 
 Problem = tuple[FieldPath, str]
 
+_ONLY_INPUTS = "A recipe's params may name only the spec's inputs, ${run.id} and ${after.file}."
 _SET_BY_LAUNCHER = {
     "RANK_ID": "",
     "LOCAL_RANK": "",
@@ -25,6 +26,7 @@ _SET_BY_LAUNCHER = {
     "MS_SCHED_HOST": "",
     "MS_SCHED_PORT": "",
     "LAUNCH_ATTEMPT": "",
+    "LAUNCH_RUN_ID": "",
     "LAUNCH_CHECKPOINT": "",
     "LAUNCH_DEVICE": "",
     "LAUNCH_OUTPUT_DIR": "",
@@ -104,7 +106,7 @@ def watches_folders(spec: JobSpec) -> bool:
 
 
 def unused_values(spec: JobSpec) -> list[str]:
-    used = placeholders(spec.run or recipes.texts_in_params(spec)) + placeholders(spec.resume_args or [])
+    used = used_placeholders(spec)
     named = [f"params.{name}" for name in spec.params] if spec.run else []
     return [name for name in (*named, *(f"inputs.{name}" for name in spec.inputs)) if name not in used]
 
@@ -112,13 +114,11 @@ def unused_values(spec: JobSpec) -> list[str]:
 def _recipe_problems(spec: JobSpec, recipe: str) -> Iterator[Problem]:
     for name, message in recipes.param_problems(spec, recipe):
         yield ("recipe",) if name == "recipe" and name not in spec.params else ("params", name), message
-    known = [f"inputs.{name}" for name in spec.inputs]
+    known = _known_everywhere(spec)
     for name, value in spec.params.items():
         for used in placeholders([value]) if isinstance(value, str) else ():
             if used not in known:
-                hint = (
-                    _suggest(used, known) if known else "A recipe's params may name only the spec's inputs."
-                )
+                hint = _suggest(used, known) if spec.inputs or used[:6] == "after." else _ONLY_INPUTS
                 yield ("params", name), f"${{{used}}} is not defined. {hint}"
     if not framework_of(spec).runs_recipes:
         yield ("framework",), "recipes train with MindSpore. Remove this field, or use run."
@@ -129,12 +129,7 @@ def _recipe_problems(spec: JobSpec, recipe: str) -> Iterator[Problem]:
 
 
 def _command_problems(spec: JobSpec, run: str | list[str]) -> Iterator[Problem]:
-    known = [f"params.{name}" for name in spec.params] + [
-        "checkpoint.dir",
-        "checkpoint.file",
-        "checkpoint.step",
-    ]
-    known += [f"inputs.{name}" for name in spec.inputs]
+    known = _known_in_commands(spec)
     for field, command in (("run", run), ("resume_args", spec.resume_args or [])):
         for name in (name for name in placeholders(command) if name not in known):
             yield (field,), f"${{{name}}} is not defined. {_suggest(name, known)}"
@@ -145,6 +140,32 @@ def _command_problems(spec: JobSpec, run: str | list[str]) -> Iterator[Problem]:
         with_arguments(run, spec.resume_args or [])
     except ValueError as error:
         yield ("resume_args",), f"cannot be split into words: {str(error).lower()}. Mend it, or write a list."
+
+
+def _known_everywhere(spec: JobSpec) -> list[str]:
+    return [
+        *(f"inputs.{name}" for name in spec.inputs),
+        "run.id",
+        *["after.dir", "after.file"] * bool(spec.after),
+    ]
+
+
+def _known_in_commands(spec: JobSpec) -> list[str]:
+    own = (f"checkpoint.{name}" for name in ("dir", "file", "step"))
+    return [*(f"params.{name}" for name in spec.params), *own, *_known_everywhere(spec)]
+
+
+def unfilled_placeholders(spec: JobSpec) -> Iterator[str]:
+    """Outside commands they are no error, since the script may fill them in itself."""
+    places: list[tuple[str, list[str], list[str]]] = [
+        ("outputs", spec.outputs, ["run.id"]),
+        ("checkpoints.watch", [spec.checkpoints.watch or ""], ["run.id"]),
+    ]
+    in_env = _known_in_commands(spec)
+    places += [(f"env.{name}", [value], in_env) for name, value in spec.env.items()]
+    for field, texts, known in places:
+        for name in (name for name in placeholders(texts) if name not in known):
+            yield f"{field}: ${{{name}}} is not defined, and stays as text. {_suggest(name, known)}"
 
 
 def _length_problems(spec: JobSpec) -> Iterator[Problem]:
@@ -192,5 +213,7 @@ def _resource_problems(spec: JobSpec) -> Iterator[Problem]:
 
 
 def _suggest(name: str, known: list[str]) -> str:
+    if name.startswith("after.") and "after.dir" not in known:
+        return "Name the earlier run with --after."
     near = difflib.get_close_matches(name, known, n=1)
     return f"Did you mean {near[0]}?" if near else f"Choose from {', '.join(known)}."

@@ -17,7 +17,7 @@ SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _AMOUNT = re.compile(r"(\d+(?:\.\d*)?|\.\d+) *(ms|s|m|h|d) *")
 
 
-def _seconds(value: object) -> float:
+def seconds_in(value: object) -> float:
     text, seconds = str(value).strip().lower(), math.nan
     if 0 < len(text) < 100 and not _AMOUNT.sub("", text):
         seconds = sum(float(number) * SECONDS_IN[unit] for number, unit in _AMOUNT.findall(text))
@@ -30,7 +30,7 @@ def _seconds(value: object) -> float:
 
 
 def _limit(value: object) -> float:
-    if (seconds := _seconds(value)) == 0:
+    if (seconds := seconds_in(value)) == 0:
         raise ValueError("must be longer than zero")
     return seconds
 
@@ -47,7 +47,7 @@ def _cadence(value: object) -> int | str:
     if re.fullmatch(r"0*[1-9][0-9]{0,14}", text):
         return int(text)
     with contextlib.suppress(ValueError):
-        if text.endswith(tuple(SECONDS_IN)) and (seconds := _seconds(text)) >= 1:
+        if text.endswith(tuple(SECONDS_IN)) and (seconds := seconds_in(text)) >= 1:
             return f"{seconds:.3f}".rstrip("0").rstrip(".") + "s"
     raise ValueError(
         f"expected auto, a number of steps, or a duration from 1s such as 10m, not {reprlib.repr(value)}"
@@ -153,7 +153,7 @@ Text = Annotated[str, Field(min_length=1)]
 Line = Annotated[Text, AfterValidator(_one_line)]
 Place = Annotated[Text, AfterValidator(_place)]
 Count = Annotated[int, Field(ge=1, le=MAX_RANKS)]
-Duration = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=str)]
+Duration = Annotated[float, BeforeValidator(seconds_in, json_schema_input_type=str)]
 Limit = Annotated[float, BeforeValidator(_limit, json_schema_input_type=str)]
 LimitOrAuto = Annotated[
     float | Literal["auto"], BeforeValidator(_limit_or_auto, json_schema_input_type=Literal["auto"] | str)

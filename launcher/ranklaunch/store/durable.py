@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import json
 import os
 import shutil
@@ -34,6 +35,13 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def sync_its_disk(path: Path) -> None:
+    """For thousands of files, this is far quicker than `sync` on each."""
+    with open(path, "rb") as file:
+        if ctypes.CDLL(None, use_errno=True).syncfs(file.fileno()):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
 def link_or_copy(source: str, target: str) -> None:
     try:
         os.link(source, target)
@@ -56,9 +64,9 @@ def append(path: Path | str, data: bytes) -> int:
 class JsonLines:
     """Reads on from where it stopped. A last line without its end is still being written, or torn."""
 
-    def __init__(self, path: Path, is_whole: Callable[[dict[str, Any]], bool]) -> None:
+    def __init__(self, path: Path, is_whole: Callable[[dict[str, Any]], bool], offset: int = 0) -> None:
         self._path, self._is_whole = path, is_whole
-        self._offset = 0
+        self._offset = offset
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         if not self._path.exists():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import os
 import re
@@ -58,7 +59,7 @@ class LogCursor:
     def __init__(self, root: Path, source: Source, start: int = 0) -> None:
         self._source = source
         self.path, self._index = _paths(root, source)
-        self._entries_read = 0
+        self._entries_read = self._entries_before(start) if start else 0
         self._offset = start
         self._time = 0.0
         self._open = bytearray()  # grown in place: a progress bar adds to it thousands of times
@@ -87,6 +88,18 @@ class LogCursor:
         """What stands after the last newline, once the stream is complete."""
         return [self._take(len(self._open))] if self._open else []
 
+    def _entries_before(self, offset: int) -> int:
+        with contextlib.suppress(FileNotFoundError), open(self._index, "rb", buffering=0) as file:
+
+            def end_of(number: int) -> int:
+                return int(_INDEX_ENTRY.unpack(os.pread(file.fileno(), size, number * size))[0])
+
+            size = _INDEX_ENTRY.size
+            return max(
+                0, bisect.bisect(range(os.fstat(file.fileno()).st_size // size), offset, key=end_of) - 1
+            )
+        return 0
+
     def _take(self, size: int) -> Block:
         data = bytes(self._open[:size])
         del self._open[:size]
@@ -107,6 +120,12 @@ class LogCursor:
             data = file.read(512 * _INDEX_ENTRY.size)
             return list(_INDEX_ENTRY.iter_unpack(data[: len(data) - len(data) % _INDEX_ENTRY.size]))
         return []
+
+
+def start_of_line(path: str, offset: int) -> int:
+    """The first that begins at or after the offset; the offset itself within an overlong one."""
+    with open(path, "rb", buffering=0) as file:
+        return offset and offset + max(0, os.pread(file.fileno(), _READ_BYTES, offset - 1).find(b"\n"))
 
 
 def _named(pattern: re.Pattern[str], folder: Path) -> list[re.Match[str]]:

@@ -20,6 +20,7 @@ EVERYTHING = (
     "outputs",
     "images",
     "tensorboard",
+    "provenance",
     "rank_table.json",
     "workdir.tar",
 )

@@ -63,6 +63,7 @@ _EVENT_KEYS = {
     "image": ("rank", "step", "name", "file"),
     "restart": ("attempt", "cause", "delay"),
     "finished": ("state",),
+    "debug": ("attempt", "rank", "text", "waits"),
 }
 
 
@@ -82,6 +83,8 @@ class RunFolder:
         self.driver_log = self.path / "driver.log"
         self.diagnostic_log = self.path / "diagnostic.log"
         self.reserve_file = self.path / ".reserve"
+        self.summary_file = self.path / "metrics" / "summary.json"
+        self.provenance = self.path / "provenance"
         self.logs = self.path / "logs"
         self.tensorboard = self.path / "tensorboard"
         self.requests = self.path / "requests"
@@ -137,7 +140,17 @@ class RunFolder:
                 status["state"] = "lost"
         checkpoints = [{"step": whole.step, "path": str(whole.folder)} for whole in self.checkpoints.whole()]
         known = {name: record[name] for name in _RECORD_KEYS}
-        return known | status | {"path": str(self.path), "checkpoints": checkpoints}
+        return (
+            known
+            | status
+            | {"provenance": self.provenance_facts(), "path": str(self.path), "checkpoints": checkpoints}
+        )
+
+    def provenance_facts(self) -> dict[str, Any]:
+        blank = dict.fromkeys(("git_commit", "git_dirty", "packages"))
+        with contextlib.suppress(LaunchError):
+            return blank | _read(self.provenance / "facts.json", {"packages": (dict, type(None))})
+        return blank
 
     def is_live(self) -> bool:
         return self.status()["state"] in LIVE_STATES
@@ -145,17 +158,21 @@ class RunFolder:
     def events(self) -> JsonLines:
         return JsonLines(self.events_file, _is_event)
 
-    def metrics(self) -> Iterator[dict[str, Any]]:
-        files = self.metrics_file(1).parent.glob("attempt-*.jsonl")
-        for file in sorted(files, key=lambda file: (len(file.name), file.name)):
-            with reading(file):
-                yield from JsonLines(file, _is_point)
+    def metrics(self, from_attempt: int = 0, offset: int = 0) -> Iterator[dict[str, Any]]:
+        """`offset` is within the file of that attempt."""
+        first = self.metrics_file(from_attempt)
+        for file in sorted(
+            first.parent.glob("attempt-*.jsonl"), key=lambda file: (len(file.name), file.name)
+        ):
+            if (len(file.name), file.name) >= (len(first.name), first.name):
+                with reading(file):
+                    yield from JsonLines(file, _is_point, offset if file == first else 0)
 
-    def request(self, kind: str) -> str:
+    def request(self, kind: str, text: str = "") -> str:
         """Leave a request for the driver, and return its name."""
         name = f"{kind}-{uuid.uuid4().hex[:8]}"
         try:
-            replace_file(self.requests / name, "", sync=False)
+            replace_file(self.requests / name, text, sync=False)
         except OSError as error:
             raise LaunchError(
                 f"cannot write into {self.requests}: {error.strerror}. Is the run yours?"

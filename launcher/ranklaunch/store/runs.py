@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from ranklaunch.errors import InputError, LaunchError
+from ranklaunch.store.known import known_runs
 from ranklaunch.store.run import RunFolder
 
 
@@ -48,6 +49,7 @@ def _find(reference: str | None) -> RunFolder:
             raise InputError(f"there is no run in {runs_root()}. Name a run folder, or set LAUNCH_RUNS_DIR.")
         return runs[-1]
     matches = [run for run in runs if any(name.startswith(reference) for name in _names(run))]
+    matches = matches or [run for run in known_runs() if _names(run)[-1].startswith(reference)]
     matches = [run for run in matches if reference in _names(run)] or matches
     if not matches:
         raise InputError(f"{reference} is no run folder, and no run in {runs_root()}. See `launch ls`.")

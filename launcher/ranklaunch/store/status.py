@@ -45,6 +45,7 @@ class Status(TypedDict, total=False):
     restarts: dict[str, int]
     excluded_nodes: list[ExcludedNode]
     spare_nodes: list[str]
+    debugging: list[int]
     phase: Phase | None
     device: str | None
     ranks: list[RankRow]

@@ -179,11 +179,14 @@ class RunWriter:
         path.parent.mkdir(exist_ok=True)
         replace_file(path, json.dumps(stacks, indent=1), sync=False)
 
-    def take_requests(self) -> list[str]:
-        names = sorted(name for name in os.listdir(self.run.requests) if not name.startswith("."))
-        for name in names:
-            (self.run.requests / name).unlink()
-        return names
+    def take_requests(self) -> dict[str, str]:
+        """The text of each, by its name."""
+        taken = {}
+        for name in sorted(name for name in os.listdir(self.run.requests) if not name.startswith(".")):
+            file = self.run.requests / name
+            taken[name] = "" if file.is_symlink() else file.read_text("utf-8", "replace")
+            file.unlink()
+        return taken
 
     def give_up_reserve(self) -> None:
         self.run.reserve_file.unlink(missing_ok=True)

@@ -141,12 +141,12 @@ class KubeRayRun(RayRun):
                     return status | {"state": "pending"}
         return status
 
-    def request(self, kind: str) -> str:
+    def request(self, kind: str, text: str = "") -> str:
         if kind == "stop" and self._ray_job().get("jobDeploymentStatus") in _BEFORE_THE_CLUSTER:
             self.kubectl("delete", "rayjob", manifest.object_name(self.run_id))
             self.remember(withdrawn=True)
             return kind
-        return super().request(kind)
+        return super().request(kind, text)
 
     def _copy_from_head(self, folder: Path, wanted: Collection[str]) -> dict[str, Any]:
         if self.remembered().get("withdrawn"):

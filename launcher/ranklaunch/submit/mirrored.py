@@ -22,7 +22,7 @@ class MirroredRun(CopiedRun):
     def copy_into(self, folder: Path, wanted: Collection[str]) -> dict[str, Any]:
         return copy_from_mirror(self.handle, folder, wanted)
 
-    def request(self, kind: str) -> str:
+    def request(self, kind: str, text: str = "") -> str:
         raise InputError(
             f"{self.handle} is only the run's mirror. Use its handle, or its folder where it runs."
         )

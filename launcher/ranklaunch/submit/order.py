@@ -10,7 +10,7 @@ from typing import Protocol
 
 from ranklaunch.spec import secrets
 from ranklaunch.spec.model import JobSpec
-from ranklaunch.store import stored_spec, workdir
+from ranklaunch.store import known, provenance, stored_spec, workdir
 from ranklaunch.store.mirror import mirror_url
 from ranklaunch.store.writer import RunWriter, new_run_id
 from ranklaunch.submit.handles import SubmittedRun
@@ -42,6 +42,8 @@ class Order:
         writer = RunWriter.create(self.spec.name, text, self.overrides, run.path, self.run_id)
         try:
             writer.record_start({}, workdir.code_of(self.spec))
+            provenance.record(run, self.spec, run.last_start()["code"])
+            known.remember(run)
             writer.leave_to_another_driver()
             run.remember(mirror=self.mirror if "://" in (self.mirror or "") else None)
             yield

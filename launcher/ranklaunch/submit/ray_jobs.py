@@ -117,8 +117,8 @@ class RayRun(CopiedRun):
                 raise
             return copy_from_mirror(mirror, folder, wanted)
 
-    def request(self, kind: str) -> str:
-        name = self._ask({"about": "request", "kind": kind})[0]["name"]
+    def request(self, kind: str, text: str = "") -> str:
+        name = self._ask({"about": "request", "kind": kind, "text": text})[0]["name"]
         if name is None and kind == "stop":
             self.api.stop(self.run_id)  # its driver has not begun
         return str(name)

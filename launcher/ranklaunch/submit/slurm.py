@@ -103,13 +103,13 @@ class SlurmRun(SubmittedRun):
                 )
         return status | {"handle": self.handle, "slurm_job": facts.get("job")}
 
-    def request(self, kind: str) -> str:
+    def request(self, kind: str, text: str = "") -> str:
         if kind == "stop":
             self.remember(stop_requested=True)  # so that it is not requeued
             if super().status()["state"] not in LIVE_STATES and (job := self.remembered().get("job")):
                 with contextlib.suppress(ToolFailed):  # it may just have left the queue
                     run_tool(["scancel", job])
-        return super().request(kind)
+        return super().request(kind, text)
 
     def is_worth_requeueing(self, fruitless_limit: int) -> bool:
         """Ask once for each allocation. A job that saves nothing would start from the bottom for ever."""

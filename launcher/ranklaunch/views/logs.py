@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import heapq
+import os
 import re
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sized
 from dataclasses import dataclass
 
 from ranklaunch.store import logs
@@ -49,7 +50,7 @@ class LogReader:
             if source in self._selection and source not in self._cursors:
                 self._cursors[source] = LogCursor(self._run.logs, source)
         by_attempt: dict[int, list[LogCursor]] = {}
-        for source, cursor in self._cursors.items():
+        for source, cursor in sorted(self._cursors.items()):
             by_attempt.setdefault(source.attempt, []).append(cursor)
         for attempt, cursors in sorted(by_attempt.items()):
             complete = to_the_end or attempt < found[-1].attempt
@@ -58,6 +59,19 @@ class LogReader:
             )
             if complete:
                 yield from sorted(block for cursor in cursors for block in cursor.last_line())
+
+    def skip_to_the_last(self, count: int, lines_of: Callable[[Block], Sized]) -> None:
+        """At least so many lines are left to read, if there are as many. It reads little more than those."""
+        root, found = self._run.logs, dict[int, int]()  # the lines, by attempt
+        for source in reversed([source for source in logs.sources(root) if source in self._selection]):
+            path, window, lines = LogCursor(root, source).path, 128 * count, 0
+            start = size = os.path.getsize(path)
+            is_needed = sum(number for attempt, number in found.items() if attempt > source.attempt) < count
+            while is_needed and start and lines < count:
+                start, window = logs.start_of_line(path, max(0, size - window)), 4 * window
+                lines = sum(len(lines_of(block)) for block in LogCursor(root, source, start).blocks(True))
+            found[source.attempt] = found.get(source.attempt, 0) + lines
+            self._cursors[source] = LogCursor(root, source, start)
 
     def open_lines(self) -> list[tuple[Source, bytes]]:
         return [(source, cursor.open_line) for source, cursor in self._cursors.items() if cursor.open_line]

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, BinaryIO
 
 from ranklaunch.curves import Curve
-from ranklaunch.store.run import POINT_KEYS
+from ranklaunch.store.run import POINT_KEYS, RunFolder
+from ranklaunch.store.summary import Summary, is_long
 from ranklaunch.views.summary import number, table
 from ranklaunch.views.terminal import harmless
 
@@ -52,12 +53,27 @@ def curves(points: Iterable[Point]) -> dict[str, dict[int, float]]:
 
 
 def summary_table(points: Iterable[Point]) -> str:
+    return _table({name: (len(curve), list(curve.items())) for name, curve in curves(points).items()})
+
+
+def table_of(run: RunFolder) -> str:
+    if not (summary := is_long(run) and Summary.of(run)):
+        return summary_table(run.metrics())
+    return _table(
+        {
+            name: (sum(one.steps for one in stretches), [p for one in stretches for p in one.points])
+            for name, stretches in summary.stretches().items()
+        }
+    )
+
+
+def _table(by_name: Mapping[str, tuple[int, list[tuple[int, float]]]]) -> str:
+    """Of each metric: its number of steps, and its means by step, with at least the ends and the extremes."""
     rows: list[tuple[object, ...]] = [("metric", "points", "last step", "first", "last", "min", "max")]
-    for name, curve in curves(points).items():
-        values = list(curve.values())
-        numbers = [value for value in values if not math.isnan(value)] or [math.nan]
+    for name, (count, means) in by_name.items():
+        numbers = [value for _, value in means if not math.isnan(value)] or [math.nan]
         rows.append(
-            (name, len(curve), max(curve), *map(number, (values[0], values[-1], min(numbers), max(numbers))))
+            (name, count, means[-1][0], *map(number, (means[0][1], means[-1][1], min(numbers), max(numbers))))
         )
     return table(rows) if len(rows) > 1 else "no metrics have been reported"
 

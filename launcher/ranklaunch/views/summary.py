@@ -96,6 +96,8 @@ def closing(status: Status) -> str:
 
 def troubles(status: Status) -> Iterator[tuple[str, str]]:
     """What an owner should see even while the run goes on, each with its label."""
+    if status["state"] == "running" and (waiting := status.get("debugging")):
+        yield "waiting", f"rank {rank_ranges(waiting)} in breakpoint(); attach with `launch debug`"
     if nan := status.get("non_finite"):
         yield "not finite", f"{one_line(nan['name'])} since step {nan['step']}, first on rank {nan['rank']}"
     for node in status.get("excluded_nodes", ()):

@@ -110,6 +110,13 @@ class Ended(RankEvent):
     device_error: str = ""  # the first in CANN's log
 
 
+class Debugging(RankEvent):
+    """What pdb has printed since its last command."""
+
+    text: str
+    waits: bool  # for the next; else the rank goes on
+
+
 class CheckpointStaged(RankEvent):
     step: int
     folder: str

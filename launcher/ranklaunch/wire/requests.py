@@ -108,6 +108,15 @@ class Release(RankRequest[None]):
     ranks: Collection[int]  # from the exit barrier
 
 
+class DebugLine(RankRequest[None]):
+    rank: int
+    line: str
+
+
+class HoldOutput(RankRequest[None]):
+    is_held: bool  # a rank that prints then waits, as on a slow terminal
+
+
 class TakeStacks(RankRequest[dict[int, Stack]]):
     pass
 
@@ -220,6 +229,10 @@ class Read(HostRequest[bytes]):
     path: str
     offset: int
     size: int
+
+
+class ReadWhole(HostRequest[list[bytes]]):
+    files: Sequence[tuple[str, int]]  # small ones, each with its size
 
 
 class Write(HostRequest[None]):

@@ -47,10 +47,17 @@ class Hook:
             self._presence = presence.Presence(self._channel, self._stacks, self._exit.requested)
             if not self._presence.is_started_by_python():
                 self._presence.begin()
+        if not os.environ.get("PYTHONBREAKPOINT"):  # which chooses another debugger, or none
+            sys.breakpointhook = self._break
         if protocol.DRILL_VARIABLE in os.environ:
             self._framework.begin_drill(self._channel)
         atexit.register(self._forget_stacks)
         self._finish_first()
+
+    def _break(self, *_: object, **__: object) -> None:
+        from ranklaunch_worker.hook import debugging
+
+        debugging.wait_in(sys._getframe(1), self._channel)
 
     def _announce(self, name: str, module: object) -> None:
         self._versions["Python"] = sys.version.split()[0]

@@ -89,6 +89,7 @@ class FrameworkWatch:
 
         vars(module)["init"] = meeting.hurried()(module.init)
         self._watch_join(module, "init", lambda: self._check(device.of_mindspore()))
+        _wrap(module, "init", after=lambda *_: meeting.warn_if_renumbered(module))
 
         def note_subgroup(*_: Any) -> None:
             self._has_subgroups = True

@@ -8,6 +8,7 @@ import signal
 import socket
 import time
 from collections.abc import Iterator
+from types import ModuleType
 
 from ranklaunch_worker import protocol, session
 
@@ -31,6 +32,15 @@ def hurried() -> Iterator[None]:
                 signal.siginterrupt(protocol.WAKE_SIGNAL, False)
                 session.send("wakeable")
         yield
+
+
+def warn_if_renumbered(communication: ModuleType) -> None:
+    """The scheduler of MindSpore 2.0 numbers the ranks as they arrive."""
+    if os.environ.get("MS_ROLE") == "MS_WORKER" and str(communication.get_rank()) != os.environ["RANK_ID"]:
+        session.warn(
+            "get_rank() differs from RANK_ID, since this MindSpore numbers the ranks as they arrive. For the "
+            "same data on each rank after a restart, shard by the variable RANK_ID, or upgrade MindSpore."
+        )
 
 
 def await_torchs_store() -> None:

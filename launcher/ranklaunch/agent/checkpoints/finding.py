@@ -1,11 +1,11 @@
 """Which folders a `checkpoints.watch` pattern names, or leads into, that each hold one save."""
 
-import glob
 import os
 import re
 from pathlib import Path
 
 from ranklaunch import layouts
+from ranklaunch.files import found_by
 from ranklaunch.wire.orders import WatchOrder
 
 _RANKS_FOLDER = re.compile(r"rank_\d+")
@@ -17,7 +17,7 @@ def save_folders(order: WatchOrder) -> set[tuple[str, bool]]:
     cwd, found = Path(order.cwd), Found()
     pattern = order.pattern if order.done else re.sub(r"(/\*\*?)+$", "", order.pattern)
     skipped = [path for path in order.skipped if not cwd.is_relative_to(path)]
-    for match in (cwd / name for name in glob.iglob(pattern, root_dir=cwd, recursive=True)):
+    for match in (cwd / name for name in found_by(pattern, cwd, skipped)):
         if f"{layouts.TORN_SUFFIX}/" in f"{match}/" or any(map(match.is_relative_to, skipped)):
             continue
         if order.done:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import math
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -56,10 +57,12 @@ class Staging:
         """Until the process is gone."""
         watch, has_told = self._watch, False
         while watch:
-            ending = process.ending if process.gone else None
+            ending, began = process.ending if process.gone else None, time.monotonic()
             try:
                 code = ending["code"] if ending else None
-                for save in await asyncio.to_thread(watch.saves_to_stage, code, counter):
+                saves = await asyncio.to_thread(watch.saves_to_stage, code, counter)
+                looked = time.monotonic() - began
+                for save in saves:
                     if not ending and len(list(self._staging.iterdir())) >= checkpoints.BACKLOG:
                         break
                     if staged := await asyncio.to_thread(watch.stage, save, self._staging):
@@ -79,6 +82,9 @@ class Staging:
                 self._tell(ev.WatchEnded(*self._who, watch.matched))
                 return
             await asyncio.sleep(0.25)
+            next_look = began + min(30, 20 * looked)  # a large tree is scanned less often
+            while not process.gone and time.monotonic() < next_look:
+                await asyncio.sleep(0.25)
 
     async def announce(self) -> None:
         while describe := await self._queue.get():

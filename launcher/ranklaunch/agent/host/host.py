@@ -156,6 +156,8 @@ def serve_files(request: Request[R]) -> object:
     match request:
         case rq.Read(path, offset, size):
             return request.reply(files.read_at(path, offset, size))
+        case rq.ReadWhole(wanted):
+            return request.reply([files.read_at(path, 0, size) for path, size in wanted])
         case rq.Write(path, offset, data):
             files.write_at(Path(path), offset, data)
         case rq.Unpack(archive, folder):

@@ -12,11 +12,15 @@ from ranklaunch.errors import LaunchError
 from ranklaunch.files import write_at
 
 
+def cache_folder(env: Mapping[str, str]) -> Path:
+    home = env.get("HOME") or os.path.expanduser("~")
+    root = env.get("LAUNCH_CACHE_DIR") or f"{env.get('XDG_CACHE_HOME') or f'{home}/.cache'}/ranklaunch"
+    return Path(os.path.abspath(root), "inputs")
+
+
 class CacheEntry:
     def __init__(self, key: str, env: Mapping[str, str]) -> None:
-        home = env.get("HOME") or os.path.expanduser("~")
-        root = env.get("LAUNCH_CACHE_DIR") or f"{env.get('XDG_CACHE_HOME') or f'{home}/.cache'}/ranklaunch"
-        self.folder = Path(os.path.abspath(root), "inputs", key)
+        self.folder = cache_folder(env) / key
         self._draft: Path | None = None
 
     def write(self, pieces: Iterable[tuple[str, int, bytes]]) -> None:

@@ -17,6 +17,7 @@ from ranklaunch import files
 from ranklaunch.wire.events import Event, Metrics, Output, RankEvent
 
 MEMORY_BYTES = 8 << 20
+DISK_BYTES = 256 << 20  # beyond that, ranks that print wait
 BATCH_BYTES = 4 << 20
 T = TypeVar("T")
 
@@ -26,7 +27,7 @@ class Spool(Generic[T]):
 
     def __init__(self, overflow: Path) -> None:
         self.records: deque[bytes | tuple[int, int]] = deque()  # in memory, or offset and size on disk
-        self.in_memory = self._file_end = 0
+        self.in_memory = self.on_disk = self._file_end = 0
         self._file = overflow
 
     def put(self, record: T) -> None:
@@ -36,22 +37,26 @@ class Spool(Generic[T]):
                 files.write_at(self._file, self._file_end, data)
                 self.records.append((self._file_end, len(data)))
                 self._file_end += len(data)
+                self.on_disk += len(data)
                 return
         self.records.append(data)
         self.in_memory += len(data)
 
     def take(self) -> list[T]:
-        batch, size = [], 0
+        batch, size, read = [], 0, 0
         while self.records and size < BATCH_BYTES:
             if isinstance(data := self.records.popleft(), bytes):
                 self.in_memory -= len(data)
             else:
+                read, self.on_disk = sum(data), self.on_disk - data[1]
                 data = files.read_at(str(self._file), *data)
             batch.append(pickle.loads(data))
             size += len(data)
         if self._file_end and not self.records:
             os.truncate(self._file, 0)
             self._file_end = 0
+        elif read:
+            files.free_up_to(self._file, read)
         return batch
 
 
@@ -66,6 +71,10 @@ class Outbox:
         self._output.put(event) if isinstance(event, Output) else self._events.put(event)
         if not isinstance(event, Output | Metrics) or self._output.in_memory >= BATCH_BYTES:
             self._pressing.set()
+
+    @property
+    def is_full(self) -> bool:
+        return self._output.on_disk + self._events.on_disk > DISK_BYTES
 
     def drain(self) -> None:
         """The attempt will add nothing more."""

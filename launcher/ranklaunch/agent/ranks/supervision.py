@@ -30,6 +30,7 @@ from ranklaunch.wire.orders import ProcessOrder
 from ranklaunch_worker import protocol
 
 _MESSAGE_SECONDS = 0.2  # between looks at a silent rank's messages; each look takes CPU from training
+_KEPT_MESSAGE_BYTES = 1 << 20
 _LAST_LINES = 60
 _KILL_SECONDS = 120  # a card's driver can take a minute to let go
 _SHUTDOWN_SECONDS = 600
@@ -49,6 +50,7 @@ _PASSED_ON: dict[str, Callable[[tuple[int, int], dict[str, Any]], ev.Event]] = {
     "note": lambda who, said: ev.Remark(*who, said["text"], said.get("is_warning", False)),
     "saved_by_us": lambda who, said: ev.SavedByUs(*who),
     "save_proposed": lambda who, said: ev.SaveProposed(*who, said["step"]),
+    "debug": lambda who, said: ev.Debugging(*who, said["text"], said["waits"]),
     "diagnostic": lambda who, said: ev.Diagnostic(said["text"]),
 }
 
@@ -60,9 +62,11 @@ class Supervision:
         tell: Callable[[ev.Event], None],
         watch: CheckpointWatch | None = None,
         warm: WarmStart | None = None,
-        has_room: asyncio.Event | None = None,
+        *gates: asyncio.Event | None,
     ) -> None:
-        self._who, self._tell, self._has_room = (order.attempt, order.rank), tell, has_room
+        """The rank's output is read only while all `gates` are set."""
+        self._who, self._tell, self._gates = (order.attempt, order.rank), tell, list(filter(None, gates))
+        self._freed_messages = 0
         self.channel = protocol.Channel(order.env[protocol.CHANNEL_VARIABLE])
         self.channel.create()
         self._messages = open(self.channel.messages, "rb")  # noqa: SIM115  (closed in _run)
@@ -179,8 +183,8 @@ class Supervision:
                 self._leaving_pids -= left
                 self._tell(ev.EnteredPhase(*self._who, ev.Phase.CONTINUING))
             await asyncio.sleep(0.005)  # lets a flood of small writes gather into one read
-            if self._has_room:
-                await self._has_room.wait()
+            for gate in self._gates:
+                await gate.wait()
         for stream in self._streams:
             self._take_output(stream, b"", last=True)
         self._take_points(self._lines.settle(last=True), time.time())
@@ -281,6 +285,9 @@ class Supervision:
                 self._casualties.vanished(pid, seen_at)
 
     def _read_messages(self) -> None:
+        if (read := self._messages.tell()) > self._freed_messages + _KEPT_MESSAGE_BYTES:
+            self._freed_messages = read
+            files.free_up_to(self.channel.messages, read)
         while line := self._messages.readline():
             if not line.endswith(b"\n"):
                 self._messages.seek(-len(line), 1)

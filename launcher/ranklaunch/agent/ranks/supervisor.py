@@ -24,6 +24,8 @@ class Supervisor:
     def __init__(self, tell: Callable[[Event], None], has_room: asyncio.Event | None = None) -> None:
         self._tell, self._has_room = tell, has_room
         self._running: dict[int, Supervision] = {}  # by rank
+        self._may_read = asyncio.Event()
+        self._may_read.set()
 
     async def ask(self, request: Request[R]) -> R:
         return cast(R, await self._serve(request))
@@ -38,7 +40,9 @@ class Supervisor:
                         CheckpointWatch, order.watch, order.from_step, order.env.get("LAUNCH_CHECKPOINT")
                     )
                 warm = await warm_start(order)
-                self._running[order.rank] = Supervision(order, self._tell, watch, warm, self._has_room)
+                self._running[order.rank] = Supervision(
+                    order, self._tell, watch, warm, self._has_room, self._may_read
+                )
             case rq.Hold():
                 return request.reply(max((running.channel.hold() for running in ranks.values()), default=0))
             case rq.StopAt(call, with_sigterm):
@@ -53,10 +57,15 @@ class Supervisor:
             case rq.Release(released):
                 for rank in ranks.keys() & released:
                     ranks[rank].release()
+            case rq.DebugLine() if request.rank in ranks:
+                ranks[request.rank].channel.give_debug_line(request.line)
+            case rq.HoldOutput(is_held):
+                (self._may_read.clear if is_held else self._may_read.set)()
             case rq.TakeStacks():
                 live = ((rank, one.pid, one.channel) for rank, one in ranks.items() if not one.process.gone)
                 return request.reply({rank: await stacks.stack_of(pid, at) for rank, pid, at in live if pid})
             case rq.EndAttempt():
+                self._may_read.set()
                 await asyncio.gather(*(running.kill() for running in self._running.values()))
             case rq.ForgetAttempt():
                 while self._running:

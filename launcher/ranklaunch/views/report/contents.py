@@ -7,6 +7,7 @@ from typing import Any
 
 from ranklaunch.store.paths import is_inside
 from ranklaunch.store.run import RunFolder
+from ranklaunch.store.summary import Summary, is_long
 from ranklaunch.views.metrics import standing_values
 from ranklaunch.views.report import curves, images, logs, ranks, settings, timeline
 from ranklaunch.views.summary import troubles
@@ -28,12 +29,21 @@ class RunContents:
         self.status = status = run.status()
         events = list(run.events())
         reports = timeline.Reports()
-        values = standing_values(reports.noting(run.metrics()))
+        summary = Summary.of(run) if is_long(run) else None
+        values = summary.samples() if summary else standing_values(reports.noting(run.metrics()))
+        for number, ends in summary.ends.items() if summary else ():
+            reports.first[number], reports.last[number] = ends
         self.most_rows = min(_MOST_ROWS_A_TABLE, max(4, _TABLE_ROWS // runs_on_page))
 
         names = curves.in_reading_order(values)[: max(4, _CURVES // runs_on_page)]
         points = min(_MOST_POINTS_A_CURVE, max(2, _CURVE_POINTS // runs_on_page // max(1, len(names))))
-        self.curves = {name: curves.thinned(values[name], points) for name in names}
+        stretches = summary.stretches() if summary else {}
+        self.curves = {
+            name: curves.of_stretches(stretches[name], points)
+            if summary
+            else curves.thinned(values[name], points)
+            for name in names
+        }
         self.metrics_left_out = len(values) - len(names)
 
         self.attempts = timeline.attempts_of(events, reports, status)
@@ -55,7 +65,7 @@ class RunContents:
         self.spec = run.spec_file.read_text("utf-8", "replace") if has_spec else ""
         made_by = run.record().get("version") if run.is_run() else None
         self.versions = ({"ranklaunch": made_by} if made_by else {}) | status.get("versions", {})
-        self.settings = settings.settings_of(self.spec, self.versions)
+        self.settings = settings.settings_of(self.spec, self.versions) | settings.origins_of(run)
 
     @property
     def seconds(self) -> float:

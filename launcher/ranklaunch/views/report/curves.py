@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from ranklaunch.curves import Curve
+from ranklaunch.store.summary import Stretch
 from ranklaunch.views.summary import TIMINGS
 
 
@@ -48,6 +50,23 @@ def thinned(values: Curve, most_points: int) -> Drawing:
             curve.mean.append(_short(mean[step]) if is_finite else None)
             curve.low.append(_short(min(of_ranks)) if is_finite else None)
             curve.high.append(_short(max(of_ranks)) if is_finite else None)
+    return curve
+
+
+def of_stretches(stretches: Sequence[Stretch], most_points: int) -> Drawing:
+    """The same from a long run's summary."""
+    width, curve = math.ceil(2 * len(stretches) / most_points), Drawing(sum(one.steps for one in stretches))
+    for start in range(0, len(stretches), width):
+        one = functools.reduce(Stretch.joined, stretches[start : start + width])
+        if one.non_finite:
+            curve.non_finite.append((one.non_finite[0], json.dumps(one.non_finite[1])))
+        ends = [
+            end for end in (stretches[0].first, stretches[-1].last) if one.first[0] <= end[0] <= one.last[0]
+        ]
+        for step, mean in sorted(dict([one.lowest, one.highest, *ends]).items()):
+            curve.steps.append(step)
+            for column, value in ((curve.mean, mean), (curve.low, one.low), (curve.high, one.high)):
+                column.append(_short(value) if math.isfinite(mean) else None)
     return curve
 
 

@@ -1,0 +1,94 @@
+"""Where a run came from: its git commit, the changes beside that, a copy of its code, its ranks' packages."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import subprocess
+import tarfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from ranklaunch.spec import secret_names
+from ranklaunch.spec.model import JobSpec
+from ranklaunch.spec.secrets import Secrets
+from ranklaunch.store import workdir
+from ranklaunch.store.durable import replace_file
+from ranklaunch.store.run import RunFolder
+
+_LARGEST_FILE, _LARGEST_COPY = 1 << 20, 64 << 20
+_GIT_SECONDS = 10
+LIST_PACKAGES = (
+    "import importlib.metadata as m, json; "
+    "print('\\n' + json.dumps({d.metadata['Name']: d.version for d in list(m.distributions())[::-1]}))"
+)
+
+
+def record(run: RunFolder, spec: JobSpec, code: Collection[str]) -> list[str]:
+    """`code` names the files to copy. Returns those that were too large."""
+    folder, is_private = Path(spec.workdir), workdir.private_files(spec)
+    secrets = Secrets.of(spec)
+    secrets.add_from(dict(os.environ) | workdir.private_variables(folder))
+
+    def masked(data: bytes) -> bytes:
+        text = os.fsdecode(data)
+        secrets.add_from(dict(secret_names.in_script(text)))  # as in `export HF_TOKEN=...`
+        return os.fsencode(secrets.hide_in_yaml(text))
+
+    run.provenance.mkdir(exist_ok=True)
+    left_out, room = [], _LARGEST_COPY
+    with tarfile.open(run.provenance / "code.tar.gz", "w:gz", compresslevel=1) as archive:
+        for name in (name for name in code if (folder / name).is_file() and not is_private(folder / name)):
+            if (size := (folder / name).stat().st_size) > min(room, _LARGEST_FILE):
+                left_out.append(name)
+                continue
+            member, data, room = tarfile.TarInfo(name), masked((folder / name).read_bytes()), room - size
+            member.size, member.mtime = len(data), (folder / name).stat().st_mtime
+            archive.addfile(member, io.BytesIO(data))
+    commit = (_git(folder, "rev-parse", "--verify", "HEAD") or b"").decode().strip() or None
+    changed = commit and _git(folder, "diff", "HEAD", "--name-only", "--relative", "-z")
+    # A file that is new to git is in the copy, and the run's own folder must not count as a change.
+    new = (_git(folder, "ls-files", "--others", "--exclude-standard", "-z") if commit else None) or b""
+    has_new_code = not {*map(os.fsdecode, new.split(b"\0"))}.isdisjoint(code)
+    if changed:
+        shown = [
+            name for name in map(os.fsdecode, changed.split(b"\0")) if name and not is_private(folder / name)
+        ]
+        (run.provenance / "uncommitted.diff").write_bytes(b"".join(map(masked, _diffs(folder, shown))))
+    note(run, git_commit=commit, git_dirty=bool(changed or has_new_code) if commit else None, packages=None)
+    return left_out
+
+
+def note(run: RunFolder, **facts: Any) -> None:
+    run.provenance.mkdir(exist_ok=True)
+    replace_file(
+        run.provenance / "facts.json", json.dumps(run.provenance_facts() | facts, indent=1), sync=False
+    )
+
+
+def packages_in(output: str) -> dict[str, str] | None:
+    """Of what `LIST_PACKAGES` has printed."""
+    found = re.search(r'^\{".*\}$', output, re.M)
+    return dict(sorted(json.loads(found[0]).items())) if found else None
+
+
+def _diffs(folder: Path, names: list[str]) -> Iterator[bytes]:
+    for start in range(0, len(names), 200):
+        options = ("--no-color", "--no-ext-diff", "--no-textconv", "--relative")
+        diff = _git(
+            folder, "--literal-pathspecs", "diff", *options, "HEAD", "--", *names[start : start + 200]
+        )
+        yield from (
+            one for one in re.split(rb"(?m)^(?=diff --git )", diff or b"") if len(one) <= _LARGEST_FILE
+        )
+
+
+def _git(folder: Path, *words: str) -> bytes | None:
+    try:
+        argv = ["git", "--no-optional-locks", "-C", str(folder), *words]
+        return subprocess.run(argv, capture_output=True, check=True, timeout=_GIT_SECONDS).stdout
+    except (OSError, subprocess.SubprocessError):  # no git, or no repository
+        return None
