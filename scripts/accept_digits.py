@@ -11,7 +11,7 @@ HELD_OUT = 360
 
 ms.set_context(mode=ms.GRAPH_MODE, device_target=TARGETS[os.environ["LAUNCH_DEVICE"]], deterministic="ON")
 communication.init()
-rank, size = communication.get_rank(), communication.get_group_size()
+rank, size = int(os.environ["RANK_ID"]), communication.get_group_size()  # 2.0 may give another get_rank()
 ms.set_auto_parallel_context(parallel_mode="data_parallel", gradients_mean=True)
 ms.set_seed(1)
 ms.dataset.config.set_seed(1)

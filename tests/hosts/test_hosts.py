@@ -290,7 +290,7 @@ def test_a_later_stage_is_debugged_on_the_second_node_and_then_finishes(project,
     first.end()
     project.write("train.py", STOPS_ON_RANK_ONE)
     run = "python train.py ${after.file}"
-    spec = project.spec(run=run, framework="none", ranks=1, timeouts={"hang": "2s"}, retry={"max": 0})
+    spec = project.spec(run=run, framework="none", ranks=1, timeouts={"step": "2s"}, retry={"max": 0})
     job = project.start(spec, "--after", first.path, *pair.over_ssh(), "--run-dir", "run")
     assert project.await_status(lambda status: status.get("debugging") == [1])["ranks"][1]["host"] == "b"
     time.sleep(3)  # past the hang limit
