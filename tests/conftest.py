@@ -14,7 +14,6 @@ from harness import ROOT, Project
 
 RAY_FOLDERS = {ROOT / "tests" / name for name in ("jobs", "chaos", "hosts")}
 COMPUTING_FOLDERS = {ROOT / "tests" / name for name in ("recipes", "trainer")}
-IDLE_TEST = "test_a_healthy_rank_may_pause_for_a_minute"
 LOWEST_PRIORITY = 19
 
 
@@ -66,8 +65,7 @@ def only_computes(item):
 @pytest.hookimpl(tryfirst=True)  # xdist reads the groups in this same hook
 def pytest_collection_modifyitems(items):
     """Two lanes for scripts/test: the tests that start Ray go one at a time, and all others beside them."""
-    # The idle minute leaves both cores to the other lane, before that gives up its priority for good.
-    items.sort(key=lambda item: (item.name != IDLE_TEST, only_computes(item)))
+    items.sort(key=only_computes)  # last, since their lane then gives up its priority for good
     for item in items:
         item.add_marker(pytest.mark.xdist_group("ray" if starts_ray(item) else "plain"))
 

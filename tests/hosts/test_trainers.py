@@ -103,11 +103,13 @@ def ddp(project, mishap, code, **fields):
     return project.status()
 
 
+@pytest.mark.in_process
 def test_the_rank_that_raises_is_named_and_not_its_victim(project):
     cause = ddp(project, "{}['label']", 1)["cause"]
     assert (cause["kind"], cause["rank"], cause["message"]) == ("exception", 1, "KeyError: 'label'")
 
 
+@pytest.mark.in_process
 def test_the_rank_that_hangs_is_named_with_its_stack(project):
     cause = ddp(project, "time.sleep(3600)", 1, timeouts={"step": 3})["cause"]
     assert (cause["kind"], cause["rank"]) == ("hang", 1) and "read_batch" in cause["traceback"]
@@ -133,7 +135,9 @@ def test_the_doctor_reduces_with_torch(project):
     assert "2 rank(s) on cpu got the right sum" in report and "torch" in report
 
 
-@pytest.mark.parametrize(("nodes", "ranks", "workers"), [(1, 3, 0), (2, 2, 2)])
+@pytest.mark.parametrize(
+    ("nodes", "ranks", "workers"), [pytest.param(1, 3, 0, marks=pytest.mark.in_process), (2, 2, 2)]
+)
 def test_a_torch_loop_through_job_steps_ends_with_torchruns_weights(project, request, nodes, ranks, workers):
     run = f"python torch_loop.py {workers} 5 8 17"
     fields = {"run": run, "retry": {"max": 3}, "checkpoints": {"every": 3}}

@@ -74,6 +74,7 @@ def test_bad_arguments_are_not_retried(project):
     assert project.status()["attempts"] == 1
 
 
+@pytest.mark.in_process
 def test_a_model_checkpoint_script_goes_on_from_its_last_file(project):
     command = "python model_train.py --save --epochs 4 --crash-in-epoch 3 --pretrained ${checkpoint.file}"
     done = project.launch(
@@ -192,6 +193,7 @@ def test_the_rank_that_hangs_is_named_and_every_stack_is_stored(project):
     ]
 
 
+@pytest.mark.in_process
 def test_a_healthy_rank_may_pause_for_a_minute(project):
     project.launch(project.spec("collectives.py", run="python collectives.py pause"))
     assert [point["value"] for point in project.metrics("total")] == [2.0] * 10

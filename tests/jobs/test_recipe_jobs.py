@@ -9,6 +9,7 @@ from PIL import Image
 from harness import ROOT
 from trainer_run import contents
 
+pytestmark = pytest.mark.in_process
 KILLER = """
 import os, signal, time, ranklaunch_worker as job
 from ranklaunch_worker.recipes.catalog import recipe_class

@@ -77,6 +77,7 @@ def test_it_runs_in_an_environment_that_has_only_mindspore(project, under_msrun,
     assert project.status()["replicas"] == "identical"
 
 
+@pytest.mark.in_process
 def test_the_callback_reports_once_a_step_and_saves_on_a_stop(project):
     spec = project.spec("model_train.py", run=f"{TRAIN} --callback --epochs 100000")
     job = project.start(spec, "--run-dir", "run")
@@ -97,6 +98,7 @@ def test_the_callback_reports_once_a_step_and_saves_on_a_stop(project):
         ("die", 137, "signal", "SIGKILL"),
     ],
 )
+@pytest.mark.in_process
 def test_the_rank_that_fails_while_its_peers_wait_is_the_one_named(project, how, exit_code, kind, words):
     done = project.launch(project.spec("collectives.py", run=f"python collectives.py {how}"), code=exit_code)
     status = project.status()
