@@ -85,6 +85,8 @@ def found_by(pattern: str, folder: Path, skipped: Sequence[str] = ()) -> Iterato
         yield from glob.iglob(pattern, root_dir=folder)
         return
     for top in glob.iglob(f"{before[1:]}/", root_dir=folder) if before else [""]:
+        if top and not after:
+            yield top
         for parent, inner, _ in os.walk(folder / top):
             inner[:] = [name for name in inner if name[0] != "." and f"{parent}/{name}" not in skipped]
             way = os.path.join(top, os.path.relpath(parent, folder / top))
@@ -95,12 +97,16 @@ def found_by(pattern: str, folder: Path, skipped: Sequence[str] = ()) -> Iterato
 def matching(
     folder: Path, patterns: Iterable[str], skipped: Sequence[str], with_links: bool = False
 ) -> Iterator[Path]:
-    """Files that match, or lie in a folder that matches; never what is under `skipped`."""
+    """Files that match, or lie in a folder that matches; never what is under `skipped`.
+
+    Only `with_links` does `**` follow them: an output that is missed is lost.
+    """
     outside = [path for path in skipped if not folder.is_relative_to(path)]
     for pattern in patterns:
-        for name in found_by(pattern, folder, outside):
+        everything = glob.iglob(pattern, root_dir=folder, recursive=True)
+        for name in everything if with_links else found_by(pattern, folder, outside):
             match = folder / name
-            is_folder = match.is_dir() and not (match.is_symlink() and pattern.endswith("**"))
+            is_folder = match.is_dir() and (with_links or not (match.is_symlink() and pattern.endswith("**")))
             for path in match.rglob("*") if is_folder else [match]:
                 is_wanted = with_links if path.is_symlink() else path.is_file()
                 if is_wanted and not any(map(path.is_relative_to, outside)):

@@ -40,3 +40,20 @@ def test_timeouts_failure_lets_the_survivors_save(drive, limit, saved):
 
     status = drive(program, timeouts={"failure": limit})
     assert (status["cause"]["rank"], status["checkpoints"][-1]["step"]) == (3, saved)
+
+
+def test_a_queued_jobs_wait_for_its_cards_is_not_its_time(drive, monkeypatch):
+    async def program(rank):
+        await rank.step(1)
+
+    survey = made_up.Node.serve
+
+    def serve(node, request):
+        drive.began = getattr(drive, "began", time.time())
+        node.holders = ["pid 1001 (python)"] * (time.time() < drive.began + 300)
+        return survey(node, request)
+
+    monkeypatch.setattr(made_up.Node, "serve", serve)
+    status = drive(program, queue=True, timeouts={"total": "1m"})
+    assert status["state"] == "succeeded" and status["ended"] > drive.began + 300
+    assert status["goodput"]["startup_seconds"] < 10

@@ -121,3 +121,21 @@ def test_a_run_keeps_its_origins_without_secrets_and_a_report_shows_what_differs
     project.launch("report", "clean", "edited", "-o", "report.html")
     page = (project.folder / "report.html").read_text()
     assert "file train.sh" in page and f"{commit[:12]}, with changes" in page and "file job.yaml" not in page
+
+
+def test_the_copy_of_the_code_loses_its_secrets_and_nothing_else(project):
+    code = "api_key = args.wandb_key\npassword = os.environ['DB_PASSWORD']\n"
+    project.write("train.py", code + "os.environ['WANDB_API_KEY'] = 'value-number-1'\n")
+    project.write("other.yaml", "env:\n  HF_TOKEN: value-number-2\n  # HF_TOKEN: value-number-3\n")
+    project.launch(project.spec(run="true", **PLAIN), "--run-dir", "run")
+    with tarfile.open(project.folder / "run/provenance/code.tar.gz") as archive:
+        script, other = (archive.extractfile(name).read().decode() for name in ("train.py", "other.yaml"))
+    assert script.startswith(code) and "value-number" not in script + other
+
+
+def test_a_stage_that_has_begun_resumes_after_the_earlier_one_is_cleaned(project):
+    project.launch(project.spec(run="true", **PLAIN), "--run-dir", "first")
+    project.launch(project.spec(run="test -e ok", **PLAIN), "--run-dir", "later", "--after", "first", code=1)
+    project.launch("clean", "first", "--yes")
+    project.write("ok", "")
+    project.launch("resume", "later")

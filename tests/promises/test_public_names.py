@@ -55,7 +55,7 @@ def test_a_new_run_still_has_the_promised_json_keys(project):
     }
     for event in map(json.loads, (run.path / "events.jsonl").read_text().splitlines()):
         documents[f"{event['kind']} event"] = event
-    opaque = ("metrics", "scores", "code")
+    opaque = ("metrics", "scores", "code", "packages")
     lines = [line for name, data in documents.items() for line in surface.keys(name, data, opaque)]
     assert surface.broken("json_keys", lines) == []
 

@@ -50,8 +50,11 @@ def test_it_deletes_only_what_runs_wrote(project, runs):
     project.write("runs/old/notes.txt", "mine")
     elsewhere = project.write("disk/rank-0/result", "behind a link")
     (runs["new"].path / "outputs").symlink_to(project.folder / "disk")
-    assert launch("clean", "--yes").code == 0
-    assert (left(project), left(project, "runs/old")) == (["live", "old"], ["notes.txt"])
+    kept = WrittenRun(project.folder / "kept")
+    kept.end()
+    (project.folder / "runs/best").symlink_to(kept.path)
+    assert launch("clean", "--yes").code == 0 and kept.run.is_run()
+    assert (left(project), left(project, "runs/old")) == (["best", "live", "old"], ["notes.txt"])
     assert left(project, "cache/inputs") == ["theirs"] and elsewhere.exists()
 
 

@@ -6,7 +6,7 @@ import random
 import pytest
 from shown_run import Page, ShownRun
 
-from ranklaunch.store import summary
+from ranklaunch.store import copies, summary
 from ranklaunch.store.summary import Summary
 from ranklaunch.views.metrics import summary_table
 from simulation.clock import run_in_no_time
@@ -74,3 +74,17 @@ def test_the_driver_keeps_the_summary_over_a_restart(tmp_path):
     for attempt in (1, 2):
         job.run.metrics_file(attempt).write_text("\n")
     assert launch("metrics", job.run.path).out == exact
+
+
+def test_steps_that_are_counted_again_replace_the_earlier_ones(tmp_path):
+    run = ShownRun(tmp_path / "run")
+    for phase, loss in enumerate((5.0, 1.0)):
+        for step in range(3000):
+            run.report(1, 0, {step: loss}, when=3000.0 * phase + step)
+    assert launch("metrics", run.path).out == summary_table(run.run.metrics()) + "\n"
+
+
+def test_a_copy_takes_a_new_summary_whole(run):
+    before = copies.listing(run.path, ["metrics"])["metrics/summary.json"][1]
+    Summary.of(run.run).write(run.run)
+    assert copies.listing(run.path, ["metrics"])["metrics/summary.json"][1] != before

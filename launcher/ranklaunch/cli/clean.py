@@ -69,13 +69,15 @@ def command(references: tuple[str, ...], older_than: str, dry_run: bool, yes: bo
 def _ended(
     runs: list[RunFolder], before: float, live: list[dict[str, object]], must_go: bool
 ) -> Iterator[tuple[RunFolder, str]]:
-    needed = {spec.get("after") for spec in live}
+    needed = {os.path.realpath(str(spec["after"])) for spec in live if spec.get("after")}
     for run in runs:
         try:
             status = listed_status(run)
+            if run.path.is_symlink():
+                raise InputError(f"{run.path} is only a link. To delete that run, name {run.path.resolve()}.")
             if status["state"] in LIVE_STATES or run.has_driver():
                 raise InputError(f"{status['id']} is live. End it with `launch stop` first.")
-            if str(run.path) in needed:
+            if os.path.realpath(run.path) in needed:
                 raise InputError(f"{status['id']} stays, since a live run comes after it.")
         except LaunchError as error:
             if must_go:

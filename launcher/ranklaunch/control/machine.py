@@ -72,6 +72,10 @@ class Machine:
     def attempt(self) -> int:
         return self._attempt.number
 
+    def begin_timing(self) -> None:
+        """The time so far does not count towards `timeouts.total`."""
+        self._began = None
+
     def handle(self, event: ev.Event, now: float) -> list[ev.Action]:
         if self.state is State.FINISHED:
             return []

@@ -168,9 +168,11 @@ class Driver:
             # After a stall of our own, the ranks' news must come in before any limit is judged.
             if time.monotonic() - awake > 5:
                 await asyncio.sleep(2)
-            if self._waits_its_turn:
+            may_wait_for_cards = self._spec.queue and self._recorder.status["state"] == "pending"
+            if self._waits_its_turn or may_wait_for_cards:
                 self._recorder.begin_timing()
-            else:
+                self._machine.begin_timing()
+            if not self._waits_its_turn:
                 self._post(ev.Tick())
             with contextlib.suppress(OSError):
                 for request, text in self._recorder.writer.take_requests().items():

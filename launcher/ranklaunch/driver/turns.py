@@ -14,15 +14,19 @@ from ranklaunch.store.checkpoints import Checkpoint
 from ranklaunch.store.run import LIVE_STATES, RunFolder
 
 _LOOK_SECONDS = 0.5
-_ADVICE = "Once that run has succeeded, `launch resume` starts this one."
+_ADVICE = "Once that run has succeeded, `launch resume` starts this one. --set after=FOLDER names another."
 
 
 async def until_its_turn(
     spec: JobSpec, run: RunFolder, tell: Callable[[str], None]
 ) -> Checkpoint | Failure | None:
     """The earlier run's checkpoint, if the spec uses it."""
+    needs_checkpoint = any(name.startswith("after.") for name in used_placeholders(spec))
+    earlier = None
     try:
-        earlier = await _outcome_of(spec, RunFolder(Path(spec.after)), tell) if spec.after else None
+        # Once this run has begun, the other may have been cleaned away.
+        if spec.after and (needs_checkpoint or not run.stored_status()["attempts"]):
+            earlier = await _outcome_of(RunFolder(Path(spec.after)), needs_checkpoint, tell)
     except LaunchError as error:
         return Failure("dependency", str(error), time.time(), retry=False, advice=_ADVICE)
     if spec.queue and (ahead := known.ahead_of(run)):
@@ -32,7 +36,9 @@ async def until_its_turn(
     return earlier
 
 
-async def _outcome_of(spec: JobSpec, other: RunFolder, tell: Callable[[str], None]) -> Checkpoint | None:
+async def _outcome_of(
+    other: RunFolder, needs_checkpoint: bool, tell: Callable[[str], None]
+) -> Checkpoint | None:
     if (status := other.status())["state"] in LIVE_STATES:
         tell(f"waiting for {status['id']} to succeed")
     while status["state"] in LIVE_STATES:
@@ -40,7 +46,7 @@ async def _outcome_of(spec: JobSpec, other: RunFolder, tell: Callable[[str], Non
         status = other.status()
     if status["state"] != "succeeded":
         raise LaunchError(f"it comes after {status['id']}, whose state is {status['state']}")
-    if not any(name.startswith("after.") for name in used_placeholders(spec)):
+    if not needs_checkpoint:
         return None
     steps = [checkpoint["step"] for checkpoint in status["checkpoints"]]
     if (step := status["best_step"] if status["best_step"] in steps else max(steps, default=None)) is None:

@@ -33,6 +33,8 @@ _ASSIGNED = re.compile(r"(?<![\w-])(?:--(?P<flag>[\w-]{1,100})(?:=| +)|(?P<name>
 _BY_PLACE = re.compile(r"(?:\bBearer +|\blogin +|://(?=[\w.-]+@))([\w.~+/=-]{20,})")
 _PLAIN = r"""[^\s'"$`;&|<>(){}\\]"""  # a character that means nothing to a shell
 _LITERAL = re.compile(rf"""'([^']+)'|"([^"$`]+)"|((?!-){_PLAIN}{{1,4096}})(?![^\s;&|)}}"'])""")
+_ENTRY = re.compile(r"""(?<![\w-])([\w-]{1,100})["']?\]?[ \t]*[:=][ \t]*["']?([^\s"',;(){}]{1,4096})""")
+_EXPRESSION = re.compile(r"[A-Za-z_][\w.\[\]]*")
 
 
 def looks_secret(name: str, value: str) -> bool:
@@ -77,6 +79,15 @@ def in_script(text: str) -> Iterator[tuple[str, str]]:
             yield from [(name, value)] if is_plainly_secret(name, value) else ()
     yield from (("LOGIN_TOKEN", word) for word in _BY_PLACE.findall(text) if _RANDOM.search(word))
     yield from (("URL_PASSWORD", word) for word in passwords_in(text) if not re.search("[$`<]", word))
+
+
+def in_file(text: str, is_python: bool) -> Iterator[tuple[str, str]]:
+    """Also those of YAML, JSON and Python. There, a bare name is a variable and no secret."""
+    entries = ((as_variable(name), value) for name, value in _ENTRY.findall(text))
+    for name, value in (*in_script(text), *(entry for entry in entries if is_plainly_secret(*entry))):
+        is_code = is_python and _EXPRESSION.fullmatch(value) and not _RANDOM.search(value)
+        if not is_code or f'"{value}"' in text or f"'{value}'" in text:
+            yield name, value
 
 
 def passwords_in(text: str) -> list[str]:

@@ -35,7 +35,7 @@ def listing(folder: Path, wanted: Collection[str]) -> Listing:
     of_checkpoint = {f"checkpoints/{path.parent.name}": _version_of_manifest(path) for path in manifests}
 
     def version(name: str) -> str:
-        if name.partition("/")[0] in _ONLY_GROWING:
+        if name.partition("/")[0] in _ONLY_GROWING and name != "metrics/summary.json":
             return "growing"
         if name == "events.jsonl":  # a power cut may take its end, where the next driver writes on
             return stamp(folder / "start.json")

@@ -33,9 +33,10 @@ def record(run: RunFolder, spec: JobSpec, code: Collection[str]) -> list[str]:
     secrets = Secrets.of(spec)
     secrets.add_from(dict(os.environ) | workdir.private_variables(folder))
 
-    def masked(data: bytes) -> bytes:
+    def masked(data: bytes, is_python: bool) -> bytes:
         text = os.fsdecode(data)
-        secrets.add_from(dict(secret_names.in_script(text)))  # as in `export HF_TOKEN=...`
+        for name, value in secret_names.in_file(text, is_python):
+            secrets.add_from({name: value})
         return os.fsencode(secrets.hide_in_yaml(text))
 
     run.provenance.mkdir(exist_ok=True)
@@ -45,7 +46,8 @@ def record(run: RunFolder, spec: JobSpec, code: Collection[str]) -> list[str]:
             if (size := (folder / name).stat().st_size) > min(room, _LARGEST_FILE):
                 left_out.append(name)
                 continue
-            member, data, room = tarfile.TarInfo(name), masked((folder / name).read_bytes()), room - size
+            member, room = tarfile.TarInfo(name), room - size
+            data = masked((folder / name).read_bytes(), name.endswith(".py"))
             member.size, member.mtime = len(data), (folder / name).stat().st_mtime
             archive.addfile(member, io.BytesIO(data))
     commit = (_git(folder, "rev-parse", "--verify", "HEAD") or b"").decode().strip() or None
@@ -57,7 +59,8 @@ def record(run: RunFolder, spec: JobSpec, code: Collection[str]) -> list[str]:
         shown = [
             name for name in map(os.fsdecode, changed.split(b"\0")) if name and not is_private(folder / name)
         ]
-        (run.provenance / "uncommitted.diff").write_bytes(b"".join(map(masked, _diffs(folder, shown))))
+        diffs = (masked(one, one.partition(b"\n")[0].endswith(b".py")) for one in _diffs(folder, shown))
+        (run.provenance / "uncommitted.diff").write_bytes(b"".join(diffs))
     note(run, git_commit=commit, git_dirty=bool(changed or has_new_code) if commit else None, packages=None)
     return left_out
 

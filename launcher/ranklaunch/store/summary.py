@@ -75,6 +75,7 @@ class _Metric:
         self.open: dict[int, Reports] = {}
         self.samples: list[tuple[int, dict[int, float]]] = []  # evenly spread steps, with each rank's value
         self.sample_every, self.folded = 1, 0
+        self.newest: dict[int, int] = {}  # each rank's step
 
     def fold(self, step: int, most_stretches: int, most_values: int) -> None:
         reports = self.open.pop(step)
@@ -142,18 +143,25 @@ class Summary:
             self._attempt = attempt
             for metric in self._metrics.values():
                 metric.go_back_to(step, keeps_it=True)
+                metric.newest.clear()
         report = {"step": step, "time": when}
         self.ends.setdefault(attempt, [report, report])[1] = report
         is_first_step = step == self.ends[attempt][0]["step"]
         for name, value in values.items():
             metric = self._metrics.get(name) or self._metrics.setdefault(name, _Metric())
+            before, metric.newest[rank] = metric.newest.get(rank, step), step
             if (reports := metric.open.get(step)) is None:
-                if is_first_step and not metric.open:
+                if step < before or (is_first_step and not metric.open):
                     metric.go_back_to(step, keeps_it=False)
+                elif metric.stretches and step <= metric.stretches[-1].last[0]:
+                    continue  # too late
                 reports = metric.open[step] = Reports(when)
                 oldest = next(iter(metric.open))
                 while when - metric.open[oldest].since > _WAIT_SECONDS or len(metric.open) > _MOST_OPEN_STEPS:
-                    self._fold(metric, oldest)
+                    if oldest > step:  # the script has begun to count again
+                        del metric.open[oldest]
+                    else:
+                        self._fold(metric, oldest)
                     oldest = next(iter(metric.open))
             reports.by_rank[rank] = value
 
@@ -179,7 +187,7 @@ class Summary:
         """All points that it has been given must be in the run's files."""
         metrics = {
             name: vars(metric)
-            | {"open": [(step, one.since, one.by_rank) for step, one in metric.open.items()]}
+            | {"newest": None, "open": [(step, one.since, one.by_rank) for step, one in metric.open.items()]}
             for name, metric in self._metrics.items()
         }
         covers = self._attempt, run.metrics_file(self._attempt).stat().st_size
