@@ -10,12 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import click
-import yaml
 
-from ranklaunch.agent.host.input_cache import cache_folder
 from ranklaunch.cli import completion, options
 from ranklaunch.errors import InputError, LaunchError
-from ranklaunch.spec.values import seconds_in
 from ranklaunch.store import cleaning, known
 from ranklaunch.store.run import LIVE_STATES, RunFolder
 from ranklaunch.store.runs import all_runs, find_run
@@ -33,6 +30,9 @@ from ranklaunch.views import summary
 @click.option("--yes", is_flag=True, help="Do not ask.")
 def command(references: tuple[str, ...], older_than: str, dry_run: bool, yes: bool) -> None:
     """Delete ended runs. Without RUN: all in the runs' folder, and this machine's cache of inputs."""
+    from ranklaunch.agent.host.input_cache import cache_folder
+    from ranklaunch.spec.values import seconds_in
+
     try:
         before = time.time() - seconds_in(older_than)
     except ValueError as error:
@@ -89,6 +89,8 @@ def _ended(
 
 
 def _specs_of_live_runs() -> list[dict[str, object]]:
+    import yaml
+
     specs = []
     for run in {run.path: run for run in (*known.known_runs(), *all_runs())}.values():
         with contextlib.suppress(LaunchError, OSError, yaml.YAMLError):
