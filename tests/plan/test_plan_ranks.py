@@ -11,7 +11,7 @@ from ranklaunch.plan import binding, cards, environment, placement, platform, ra
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.wire.cards import bare_card
 
-ATTEMPT = environment.Attempt(1, [20000, 20001, 20002])
+ATTEMPT = environment.Attempt(1, [20000, 20001, 20002], run_id="job-1")
 
 
 def job(**fields):
@@ -204,7 +204,7 @@ def test_cpu_shares():
 
 COMMON = """RANK_ID=3 RANK_SIZE=4 DEVICE_ID=1 DEVICE_NUM=2 LOCAL_RANK=1 LAUNCH_ATTEMPT=1 PYTHONUNBUFFERED=1
     LAUNCH_OUTPUT_DIR=/s/outputs/rank-3 LAUNCH_CHANNEL=/s/attempt-1-rank-3 LAUNCH_KEEPS_CHECKPOINTS=0
-    LAUNCH_CHECK_REPLICAS=1 PATH=/v:/bin PYTHONPATH=/s/lib"""
+    LAUNCH_RUN_ID=job-1 LAUNCH_CHECK_REPLICAS=1 PATH=/v:/bin PYTHONPATH=/s/lib"""
 BY_DEVICE = {
     "cpu": "",
     "gpu": "CUDA_VISIBLE_DEVICES=2,3 CUDA_DEVICE_ORDER=PCI_BUS_ID",
