@@ -37,6 +37,8 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class JobsApi:
+    reattachments = 0
+
     def __init__(self, address: str, token: str | None = None) -> None:
         self.address = address.rstrip("/")
         self._token = token or _users_token()
@@ -108,6 +110,7 @@ class JobsApi:
             message = f"{self.address} {problem}. Put the cluster's own in RAY_AUTH_TOKEN."
             raise LaunchError(self._with_route(message))
         self._has_answered = True
+        self.reattachments += lost_at is not None
         return code, answer
 
     def _call_once(self, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:

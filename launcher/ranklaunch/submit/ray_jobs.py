@@ -42,6 +42,19 @@ def time_to_stop(stop_seconds: float) -> dict[str, str]:
 def ask(
     api: JobsApi, archive: bytes, question: dict[str, Any], env: Mapping[str, str]
 ) -> tuple[dict[str, Any], bytes]:
+    while True:
+        before = api.reattachments
+        try:
+            return _ask_once(api, archive, question, env)
+        except LaunchError as error:
+            # A head that has come back empty has lost the question, or its code.
+            if isinstance(error, Unreachable) or api.reattachments == before:
+                raise
+
+
+def _ask_once(
+    api: JobsApi, archive: bytes, question: dict[str, Any], env: Mapping[str, str]
+) -> tuple[dict[str, Any], bytes]:
     job_id = frames.QUESTION_PREFIX + secrets.token_hex(8)
     api.upload(package.package_name(archive), archive)
     api.submit(
