@@ -11,7 +11,7 @@ from ranklaunch.control import losses, pace, retention
 from ranklaunch.control.retention import Scores
 from ranklaunch.control.stragglers import StragglerWatch
 from ranklaunch.spec.model import Best
-from ranklaunch.store import tensorboard
+from ranklaunch.store import summary, tensorboard
 from ranklaunch.views.logs import LogReader, Selection
 from simulation.clock import run_in_no_time
 from simulation.made_up import CARDS, Job
@@ -91,6 +91,8 @@ def test_memory_does_not_grow_with_the_steps(tmp_path, monkeypatch):
     monkeypatch.setattr(losses, "_REMEMBERED_LOSSES", 16)
     monkeypatch.setattr(pace, "TREND_POINTS", 4)
     monkeypatch.setattr(pace, "_MARKS", 4)
+    monkeypatch.setattr(summary, "_MOST_STRETCHES_EACH", 2)
+    monkeypatch.setattr(summary, "_SAMPLED_VALUES", 1)
     monkeypatch.setattr(tensorboard, "RANKS_SHOWN", 1)  # their checksums are slow to trace
     sizes = []
 

@@ -219,7 +219,7 @@ class Summary:
 
     def _fold(self, metric: _Metric, step: int) -> None:
         count = len(self._metrics)
-        metric.fold(step, max(16, min(_MOST_STRETCHES_EACH, _STRETCHES // count)), _SAMPLED_VALUES // count)
+        metric.fold(step, min(_MOST_STRETCHES_EACH, max(16, _STRETCHES // count)), _SAMPLED_VALUES // count)
 
 
 def is_long(run: RunFolder) -> bool:
