@@ -14,7 +14,7 @@ from harness import BIN, each, named, wait_until, weights_of
 from pseudo_terminal import Terminal
 from ranklaunch.cluster.private import HOST_LEASE_SECONDS
 from venvs import venv_with
-from written_run import WrittenRun
+from views.written_run import WrittenRun
 
 pytestmark = pytest.mark.cluster
 

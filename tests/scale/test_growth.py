@@ -93,6 +93,7 @@ def test_memory_does_not_grow_with_the_steps(tmp_path, monkeypatch):
     monkeypatch.setattr(pace, "_MARKS", 4)
     monkeypatch.setattr(summary, "_MOST_STRETCHES_EACH", 2)
     monkeypatch.setattr(summary, "_SAMPLED_VALUES", 1)
+    monkeypatch.setattr(summary, "_MOST_OPEN_STEPS", 2)
     monkeypatch.setattr(tensorboard, "RANKS_SHOWN", 1)  # their checksums are slow to trace
     sizes = []
 
