@@ -120,7 +120,10 @@ def test_a_card_that_another_process_holds_is_named_before_the_start(project):
 def test_a_card_without_an_address_is_named(project, eight_npus):
     spec = card_job(project, 2)
     project.write("hccn.conf", "address_0=192.0.2.10\n")
-    done = project.launch(spec, "--address", eight_npus.address, env=eight_npus.client_env, code=1)
+    needs_them = ("--set", "env.HCCL_INTRA_ROCE_ENABLE=1")
+    done = project.launch(
+        spec, *needs_them, "--address", eight_npus.address, env=eight_npus.client_env, code=1
+    )
     assert "card 1 on " in done.stderr
     assert "hccn_tool -i 1" in done.stderr
 
