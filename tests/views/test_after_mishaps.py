@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import pytest
+from written_run import launch
 
 from harness import BIN, ROOT
 from ranklaunch.api import jobs
@@ -15,7 +16,6 @@ from ranklaunch.driver.worker_group import WorkerGroup
 from ranklaunch.errors import InputError
 from ranklaunch.store.run import RunFolder
 from ranklaunch.views import summary
-from written_run import launch
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from written_run import WrittenRun
 
 from harness import ROOT
 from ranklaunch import api
-from written_run import WrittenRun
 
 
 @pytest.fixture(autouse=True)

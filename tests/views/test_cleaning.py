@@ -3,9 +3,9 @@
 import time
 
 import pytest
+from written_run import WrittenRun, launch
 
 from pseudo_terminal import Terminal
-from written_run import WrittenRun, launch
 
 
 @pytest.fixture

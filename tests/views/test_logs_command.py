@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from written_run import WrittenRun, launch
 
 from ranklaunch.store.durable import append
 from ranklaunch.store.logs import LONGEST_LINE, SCHEDULER
@@ -19,7 +20,6 @@ from ranklaunch.views.console import Console
 from ranklaunch.views.folding import Folder
 from ranklaunch.views.logs import LogReader, Selection
 from ranklaunch.views.terminal import displayed_lines
-from written_run import WrittenRun, launch
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 

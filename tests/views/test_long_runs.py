@@ -5,13 +5,13 @@ import random
 
 import pytest
 from shown_run import Page, ShownRun
+from written_run import launch
 
 from ranklaunch.store import copies, summary
 from ranklaunch.store.summary import Summary
 from ranklaunch.views.metrics import summary_table
 from simulation.clock import run_in_no_time
 from simulation.made_up import Job
-from written_run import launch
 
 
 @pytest.fixture(autouse=True)
