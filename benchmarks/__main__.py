@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.rows import Row, table
+from benchmarks.rows import Row, misses, table
 
 # Each is a module here with `measure(folder: Path, rounds: int) -> list[Row]`.
 GROUPS = (
@@ -33,7 +33,9 @@ GROUPS = (
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; all by default")
-    parser.add_argument("--rounds", type=int, default=5, help="samples of each side (default: 5)")
+    parser.add_argument(
+        "--rounds", type=int, default=3, help="samples of each side; more where they vary much (default: 3)"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"there is no group {min(unknown)}. Choose from {', '.join(GROUPS)}.")
@@ -47,6 +49,7 @@ def main() -> None:
         print(table(found), file=sys.stderr, flush=True)
         rows += found
     print(table(rows))
+    print(*misses(rows), sep="\n", file=sys.stderr)
 
 
 main()

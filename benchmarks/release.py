@@ -42,7 +42,7 @@ for step in itertools.count(1):
 def measure(folder: Path, rounds: int) -> list[Row]:
     sides = _copies(folder)
     starts = {n: alternate(rounds, *(functools.partial(_start, folder, n, s) for s in sides)) for n in (2, 8)}
-    recoveries = alternate(rounds, *(functools.partial(_recovery, folder, side) for side in sides))
+    recoveries = alternate(2 * rounds, *(functools.partial(_recovery, folder, side) for side in sides))
     ours, theirs = alternate(rounds, *(functools.partial(_cpu, folder, side) for side in sides))
     (whole, driver), (whole_then, driver_then) = zip(*ours, strict=True), zip(*theirs, strict=True)
     return [

@@ -42,16 +42,27 @@ def alternate(rounds: int, *contenders: Callable[[], T]) -> list[list[T]]:
 
 
 def table(rows: Sequence[Row]) -> str:
-    lines = ["| Measure | ranklaunch | Baseline | Ratio | Target | Met |", "|---|---|---|---|---|---|"]
+    lines = ["| Measure | ranklaunch | Baseline | Ratio |", "|---|---|---|---|"]
     for row in rows:
         baseline = f"{row.baseline_name}: {_spread(row.baseline, row.unit)}" if row.baseline else ""
-        limits = [("at most", row.at_most), ("at least", row.at_least)]
-        target = ", ".join(f"{word} {limit:,g}" for word, limit in limits if limit is not None)
-        ratio = _number(row.figure) if row.baseline else ""
-        met = ("yes" if row.is_met else "**no**") if target else ""
-        cells = [row.measure, _spread(row.ours, row.unit), baseline, ratio, target, met]
-        lines.append(f"| {' | '.join(cells)} |")
+        lines.append(f"| {row.measure} | {_spread(row.ours, row.unit)} | {baseline} | {_ratio(row)} |")
     return "\n".join(lines)
+
+
+def misses(rows: Sequence[Row]) -> list[str]:
+    return [
+        f"{row.measure}: {_number(row.figure)} misses the target of {row.at_most or row.at_least:,g}"
+        for row in rows
+        if not row.is_met
+    ]
+
+
+def _ratio(row: Row) -> str:
+    """Of the medians, then the lowest and highest of a single round."""
+    if not row.baseline:
+        return ""
+    each = [ours / theirs for ours, theirs in zip(row.ours, row.baseline, strict=False)]
+    return _number(row.figure) + (f" ({_number(min(each))} to {_number(max(each))})" if len(each) > 1 else "")
 
 
 def _spread(samples: Sequence[float], unit: str) -> str:

@@ -15,12 +15,13 @@ from ranklaunch.cluster.private import PrivateRay
 
 
 def measure(folder: Path, rounds: int) -> list[Row]:
+    """With more rounds than the other groups, since msrun waits for heartbeats at random intervals."""
     cold_2, msrun_2 = alternate(
-        rounds, lambda: _seconds(under_launch(folder, 2, 1)), lambda: _seconds(under_msrun(folder, 2, 1))
+        5 * rounds, lambda: _seconds(under_launch(folder, 2, 1)), lambda: _seconds(under_msrun(folder, 2, 1))
     )
     with _standing_cluster() as cluster:
         cold_8, warm_8, msrun_8 = alternate(
-            rounds,
+            2 * rounds,
             lambda: _seconds(under_launch(folder, 8, 1)),
             lambda: _seconds(under_launch(folder, 8, 1, env=cluster)),
             lambda: _seconds(under_msrun(folder, 8, 1)),

@@ -95,20 +95,20 @@ def found_by(pattern: str, folder: Path, skipped: Sequence[str] = ()) -> Iterato
 
 
 def matching(
-    folder: Path, patterns: Iterable[str], skipped: Sequence[str], with_links: bool = False
+    folder: Path, patterns: Iterable[str], skipped: Sequence[str], as_outputs: bool = False
 ) -> Iterator[Path]:
     """Files that match, or lie in a folder that matches; never what is under `skipped`.
 
-    Only `with_links` does `**` follow them: an output that is missed is lost.
+    An output that is missed is lost. So `as_outputs`, `**` follows links, and links are listed too.
     """
     outside = [path for path in skipped if not folder.is_relative_to(path)]
     for pattern in patterns:
         everything = glob.iglob(pattern, root_dir=folder, recursive=True)
-        for name in everything if with_links else found_by(pattern, folder, outside):
+        for name in everything if as_outputs else found_by(pattern, folder, outside):
             match = folder / name
-            is_folder = match.is_dir() and (with_links or not (match.is_symlink() and pattern.endswith("**")))
+            is_folder = match.is_dir() and (as_outputs or not (match.is_symlink() and pattern.endswith("**")))
             for path in match.rglob("*") if is_folder else [match]:
-                is_wanted = with_links if path.is_symlink() else path.is_file()
+                is_wanted = as_outputs if path.is_symlink() else path.is_file()
                 if is_wanted and not any(map(path.is_relative_to, outside)):
                     yield path
 
@@ -121,12 +121,17 @@ def write_at(path: Path, offset: int, data: bytes) -> None:
 
 
 def unpack(archive: Path, folder: Path) -> None:
+    """A link may lead anywhere, such as to a data set, but nothing is written through one."""
+
+    def checked(member: tarfile.TarInfo, into: str) -> tarfile.TarInfo:
+        return (tarfile.tar_filter if member.issym() else tarfile.data_filter)(member, into)
+
     folder.mkdir(exist_ok=True)
-    with tarfile.open(archive) as tar:
-        for member in tar:
-            # A link may lead anywhere, but nothing may be written through one.
-            if not (folder / member.name).parent.resolve().is_relative_to(folder.resolve()):
-                raise LaunchError(f"{archive} holds {member.name}, which leads outside it. Pack it again.")
-            (folder / member.name).unlink(missing_ok=True)
-            tar.extraction_filter = lambda member, _: member
-            tar.extract(member, folder)
+    try:
+        with tarfile.open(archive) as tar:
+            tar.extraction_filter = checked  # not `filter=`, which Debian 12's Python lacks
+            tar.extractall(folder)
+    except (tarfile.TarError, EOFError, KeyError, ValueError) as error:
+        raise LaunchError(
+            f"cannot unpack {archive}: {str(error).partition(chr(10))[0].rstrip(':')}"
+        ) from None

@@ -1,6 +1,7 @@
 """Text that people write, however their editor saved it, and ranks and times as people read them."""
 
 import codecs
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -40,6 +41,17 @@ def rank_ranges(numbers: Iterable[int]) -> str:
         else:
             spans.append([number, number])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
+
+
+def numbers_in(ranges: str, below: int) -> list[int] | None:
+    """Of text such as 0-3,6. None unless it is numbers and rising ranges, each number below the limit."""
+    numbers: list[int] = []
+    for part in ranges.split(","):
+        ends = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?", part)
+        if not ends or not int(ends[1]) <= int(ends[2] or ends[1]) < below:
+            return None
+        numbers += range(int(ends[1]), int(ends[2] or ends[1]) + 1)
+    return numbers
 
 
 def some_of(names: Sequence[str], most: int = 10) -> str:

@@ -13,4 +13,4 @@ def test_outputs_are_found_behind_links_and_watched_files_are_not(tmp_path):
         return "".join(sorted({path.stem for path in matching(tmp_path, [pattern], [], **options)}))
 
     assert (found("out/**/*.ckpt"), found("out/**"), found("out/linked/**/*.ckpt")) == ("ac", "abc", "d")
-    assert found("out/**/*.ckpt", with_links=True) == "acd"
+    assert found("out/**/*.ckpt", as_outputs=True) == "acd"

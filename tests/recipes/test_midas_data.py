@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 import sys
@@ -6,8 +7,11 @@ import h5py
 import numpy as np
 import pytest
 import tiny_midas as tiny
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
+from fuzzing import SEEDED, damaged
 from ranklaunch_worker.recipes.catalog import check_params
 from ranklaunch_worker.recipes.midas import motorcycle
 from ranklaunch_worker.recipes.midas.benchmarks import BENCHMARKS, Kitti, Sintel, Tum
@@ -257,3 +261,22 @@ def test_the_demonstrations_unknown_pixels_are_masked():
 )
 def test_a_net_that_cannot_be_built_is_refused(params, name):
     assert [problem[0] for problem in check_params("midas", params)] == [name]
+
+
+@SEEDED
+@given(damaged("rgb/0.5.png depth/0.7.png\n1.5 rgb/1.5.png 1.7 depth/1.7.png\n", [*"#/."]))
+def test_any_tum_list_names_files_or_is_refused(tmp_path_factory, text):
+    [file] = tiny.write_tum(root := tmp_path_factory.mktemp("tum")).glob("*/associate.txt")
+    file.write_text(text)
+    with contextlib.suppress(UsageError):
+        assert all(photo.is_file() and depth.is_file() for _, photo, depth in Tum(root, 32).frames)
+
+
+@SEEDED
+@given(st.integers(0, 16), st.binary(max_size=6), st.integers(0, 6))
+def test_any_sintel_depth_file_is_read_or_refused(tmp_path_factory, start, new, length):
+    data = Sintel(tiny.write_sintel(tmp_path_factory.mktemp("sintel")), 32)
+    whole = (file := data.frames[0][2]).read_bytes()
+    file.write_bytes(whole[:start] + new + whole[start + length :])
+    with contextlib.suppress(UsageError):
+        assert data.read_depth(file).ndim == 2

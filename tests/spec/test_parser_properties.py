@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from cards.stand_in_machine import npu_info
+from fuzzing import SEEDED, damaged, soup
 from ranklaunch.agent.host.cards import gpu, npu_smi
 from ranklaunch.agent.host.cards.addresses import parse_hccn_conf, parse_tool_address
 from ranklaunch.agent.output.metric_lines import MetricLines
@@ -24,24 +25,6 @@ from ranklaunch.spec.loading import load_spec, spec_as_yaml
 from ranklaunch.spec.model import JobSpec, Timeouts, fields_of
 from ranklaunch.spec.values import SECONDS_IN
 
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=50)
-ODD = [
-    "\n",
-    " ",
-    "\t",
-    "\0",
-    "é",
-    "²",
-    "٣",
-    "\u2028",
-    "\ufeff",
-    "\x85",
-    "9" * 5000,
-    "-1",
-    "0",
-    "1e999",
-    "nan",
-]
 YAML = [
     *"{}[]:,-#&*!|>'\"%@`?\\~",
     ": ",
@@ -67,21 +50,6 @@ SPEC = (
     'name: "a"\nrun: [x, "${params.a}"]\nparams: &a\n  a: 1\nenv: {<<: *a}\nresources:\n  devices:\n  - 0\n'
     "timeouts: {stop: 1m}\nmetrics: {patterns: '(?P<a>.)'}\nslurm: {time: 1h}\ninputs: {a: 's3://b'}\n"
 )
-
-
-def soup(words):
-    return st.lists(st.sampled_from([*words, *ODD]), max_size=12).map("".join)
-
-
-@st.composite
-def damaged(draw, text, words):
-    """Random text seldom gets past a parser's first check; a valid one with a few slips does."""
-    for _ in range(draw(st.integers(1, 3))):
-        start = draw(st.integers(0, len(text)))
-        text = (
-            text[:start] + draw(st.sampled_from(["", *words, *ODD])) + text[start + draw(st.integers(0, 4)) :]
-        )
-    return text
 
 
 def check_spec(text, overrides=()):

@@ -201,7 +201,6 @@ FILE, SOFT, HARD = tarfile.REGTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE
     "members",
     [
         [("../../../../outside/file", FILE, "")],
-        [("{outside}", FILE, "")],
         [("a", SOFT, "{outside.parent}"), ("a/file", FILE, "")],
         [("a", HARD, "{outside}")],
         [("a", SOFT, "{outside}"), ("b", HARD, "a")],
@@ -223,6 +222,13 @@ def test_a_packed_workdir_cannot_touch_a_file_outside(outside, members):
     with pytest.raises(LaunchError, match=r"cannot unpack .*workdir\.tar: .*--set workdir="):
         jobs.resumed_job(run, None)
     assert [path.name for path in run.path.iterdir() if "workdir" in path.name] == ["workdir.tar"]
+
+
+def test_an_absolute_name_in_a_packed_workdir_stays_within_it(outside, tmp_path):
+    with tarfile.open(tmp_path / "packed", "w") as tar:
+        tar.addfile(tarfile.TarInfo(str(outside)))
+    workdir.unpack(tmp_path / "packed", tmp_path / "copy")
+    assert (tmp_path / "copy" / outside.relative_to("/")).is_file()
 
 
 def test_the_links_that_a_workdir_has_survive_packing(tmp_path):

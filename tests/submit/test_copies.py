@@ -228,6 +228,6 @@ def test_a_workdir_that_is_too_large_gives_size_limit_and_the_largest_folders(pr
 def test_an_archive_cannot_write_outside_its_folder(tmp_path):
     with tarfile.open(tmp_path / "bad.tar", "w") as tar:
         tar.addfile(tarfile.TarInfo("../escaped"))
-    with pytest.raises(LaunchError, match="leads outside"):
+    with pytest.raises(LaunchError, match="outside the destination"):
         unpack(tmp_path / "bad.tar", tmp_path / "copy")
     assert not (tmp_path / "escaped").exists()

@@ -4,7 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from hypothesis import given
 
+from fuzzing import SEEDED, damaged
 from ranklaunch.errors import InputError
 from ranklaunch.spec.loading import load_spec
 from ranklaunch.spec.recipes import reads_workdir
@@ -13,6 +15,7 @@ from ranklaunch_worker.recipes.catalog import RECIPES, check_params, params_clas
 from ranklaunch_worker.session import UsageError
 from ranklaunch_worker.train.devices import device_for
 from ranklaunch_worker.train.main import parse
+from ranklaunch_worker.train.options import in_steps
 from ranklaunch_worker.train.params import TrainParams
 
 ROOT = Path(__file__).parents[2]
@@ -31,7 +34,7 @@ def test_checking_parameters_imports_nothing_heavy():
 def test_defaults_are_valid_and_documented(recipe):
     defaults = dataclasses.asdict(params_class(recipe)())
     assert check_params(recipe, defaults) == []
-    pages = [ROOT / "docs" / "recipes.md", *(ROOT / "docs" / "recipes").glob(f"{recipe}.md")]
+    pages = [ROOT / "docs/recipes/index.md", *(ROOT / "docs" / "recipes").glob(f"{recipe}.md")]
     manual = "".join(page.read_text() for page in pages)
     assert [name for name in defaults if f"`{name}`" not in manual] == []
 
@@ -153,3 +156,9 @@ def test_a_plain_field_that_changes_a_default_keeps_its_rule():
 def test_an_unknown_device_is_refused():
     with pytest.raises(UsageError, match="cpu, gpu, ascend"):
         device_for({"LAUNCH_DEVICE": "tpu"})
+
+
+@SEEDED
+@given(damaged("2.5 epochs", [*".e-9"]))
+def test_any_span_is_a_number_of_steps_or_refused(text):
+    assert check_params("digits", {"warmup": text}) or in_steps(text, 10) >= 0

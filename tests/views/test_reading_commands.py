@@ -7,6 +7,7 @@ import os
 import pytest
 from written_run import WrittenRun, launch
 
+from ranklaunch.views import summary
 from ranklaunch.views.metrics import curves
 
 CAUSE = {
@@ -26,6 +27,10 @@ def run(tmp_path, monkeypatch):
 
 def report(run, attempt, rank, losses):
     run.writer.add_metrics(attempt, {rank: [(100.5, step, {"loss": loss}) for step, loss in losses.items()]})
+
+
+def test_columns_line_up_beside_chinese_text():
+    assert summary.table([("训练", "a"), ("abc", "b")]) == "训练  a\nabc   b"
 
 
 def test_attempts_make_one_curve_while_every_point_is_kept(run):

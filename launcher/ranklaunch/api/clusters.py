@@ -164,8 +164,9 @@ def _unpack_workdir(folder: Path, url: str | None, spec: JobSpec, run: RunFolder
             location.fs.get_file(location.path, str(run.packed_workdir))
     elif (folder / package.WORKDIR_FILE).exists():
         shutil.copyfile(folder / package.WORKDIR_FILE, run.packed_workdir)
+    is_new = not run.workdir_copy.is_dir()
     stored_spec.unpack_own_workdir(run)
-    if (folder / package.PRIVATE_FILES).exists():
+    if is_new and (folder / package.PRIVATE_FILES).exists():
         files.unpack(folder / package.PRIVATE_FILES, run.workdir_copy)
 
 

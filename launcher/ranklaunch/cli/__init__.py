@@ -1,1 +1,1 @@
-"""The `launch` command: one small module for each subcommand."""
+"""The `launch` command: one small module for each subcommand. Start reading at `main`."""

@@ -13,6 +13,7 @@ import click
 from ranklaunch import examples
 from ranklaunch.cli import options
 from ranklaunch.errors import InputError
+from ranklaunch.views.summary import table
 
 
 def _job_names(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
@@ -33,9 +34,7 @@ def command(job: str | None, only_list: bool, folder: Path | None) -> None:
     if only_list:
         if job or folder:
             raise click.UsageError("--list writes nothing. Give it alone.")
-        jobs = examples.spec_files()
-        for name, file in jobs.items():
-            click.echo(f"{name:<{max(map(len, jobs))}}  {examples.summary(file)}")
+        click.echo(table((name, examples.summary(file)) for name, file in examples.spec_files().items()))
         return
 
     from ranklaunch.spec.schema import schema_text

@@ -12,7 +12,7 @@ from ranklaunch.errors import InputError
 from ranklaunch.store import logs
 from ranklaunch.store.run import LIVE_STATES, RunFolder
 from ranklaunch.submit.handles import open_run
-from ranklaunch.text import rank_ranges
+from ranklaunch.text import numbers_in, rank_ranges
 from ranklaunch.views.logs import LEVELS, LineFilter, LogReader, Selection, tag
 
 
@@ -85,14 +85,10 @@ def command(
 def _parse_ranks(text: str, run: RunFolder, world_size: int, is_live: bool) -> set[int]:
     known = {source.rank for source in logs.sources(run.logs)} | set(range(world_size))
     ranks = set()
-    for part in text.replace(" ", "").split(","):
-        span = re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", part)
-        if part == "scheduler":
-            ranks.add(logs.SCHEDULER)
-        elif span and int(span[1]) <= int(span[2] or span[1]):
-            ranks.update(range(int(span[1]), int(span[2] or span[1]) + 1))
-        else:
+    for part in text.split(","):
+        if (named := [logs.SCHEDULER] if part.strip() == "scheduler" else numbers_in(part, 10**5)) is None:
             raise InputError(f"--rank {text}: expected ranks and ranges, as in 0,2-3.")
+        ranks.update(named)
     if (absent := ranks - known - {logs.SCHEDULER}) and (world_size or not is_live):
         present = rank_ranges(known - {logs.SCHEDULER}) or "none"
         raise InputError(f"the run has no rank {rank_ranges(absent)}. Its ranks: {present}.")

@@ -3,9 +3,9 @@
 import contextlib
 import ipaddress
 import os
-import re
 import shutil
 import socket
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from ranklaunch.agent.host.cards import Card, ascend_cards, card_addresses, read
 from ranklaunch.errors import InputError
 from ranklaunch.plan import ranktable
 from ranklaunch.plan.ranktable import Device, RankTable, Server
-from ranklaunch.text import read_text
+from ranklaunch.text import numbers_in, read_text
 
 DEFAULT_HCCN_CONF = Path("/etc/hccn.conf")
 _PATH = click.Path(path_type=Path, readable=False)
@@ -168,17 +168,10 @@ def _host_ip(server_id: str) -> tuple[str, ...]:
 
 
 def _parse_ids(text: str) -> list[int]:
-    ids: list[int] = []
-    for part in text.split(","):
-        match = re.fullmatch(r"\s*([0-9]{1,3})\s*(?:-\s*([0-9]{1,3})\s*)?", part)
-        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not span:
-            raise InputError(
-                f"--devices {text}: cannot read {part!r}. Give ids or rising ranges, as in 0-3,6."
-            )
-        if repeated := sorted(set(ids) & set(span)):
-            raise InputError(f"--devices {text}: card {_listed(repeated)} is named twice. Name each once.")
-        ids += span
+    if (ids := numbers_in(text, below=1000)) is None:
+        raise InputError(f"--devices {text}: cannot read that. Give ids or rising ranges, as in 0-3,6.")
+    if repeated := sorted(card for card, count in Counter(ids).items() if count > 1):
+        raise InputError(f"--devices {text}: card {_listed(repeated)} is named twice. Name each once.")
     return sorted(ids)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from ranklaunch.control.failures import Failure
 from ranklaunch.control.hangs import HangWatch
 from ranklaunch.control.known_errors import Blame
+from ranklaunch.control.parts import Parts
 from ranklaunch.control.replicas import ReplicaCheck
 from ranklaunch.plan.placement import NodeName
 from ranklaunch.text import rank_ranges
@@ -27,9 +28,7 @@ class AttemptState:
     finished: set[int] = field(default_factory=set)  # those whose work is done
     at_barrier: dict[int, bool] = field(default_factory=dict)
     left: set[int] = field(default_factory=set)  # main processes that are past the barrier, or have exited
-    parts: dict[int, set[int]] = field(default_factory=dict)  # ranks by checkpoint step
-    last_saved: dict[int, int] = field(default_factory=dict)  # the step, by rank
-    last_whole_step: int | None = None
+    parts: Parts = field(default_factory=Parts)
     told: set[str] = field(default_factory=set)
     overdue: str = ""
     next_check: float = -math.inf

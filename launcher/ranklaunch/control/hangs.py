@@ -63,10 +63,13 @@ class HangWatch:
 
     def in_debugger(self, rank: int, waits: bool, now: float) -> None:
         """The time until the last rank has left it does not count."""
-        self._rested_since = self._rested_since if self._debugged else now
-        was_resting = bool(self._debugged)
-        (self._debugged.add if waits else self._debugged.discard)(rank)
-        if was_resting and not self._debugged:
+        if waits:
+            self._rested_since = self._rested_since if self._debugged else now
+            self._debugged.add(rank)
+            return
+        is_last = self._debugged == {rank}
+        self._debugged.discard(rank)
+        if is_last:
             rested = now - self._rested_since
             self._started += rested
             for state in self._ranks.values():

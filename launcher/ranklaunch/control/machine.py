@@ -232,16 +232,11 @@ class Machine:
 
     def _part_arrived(self, rank: int, step: int, is_part: bool) -> Actions:
         attempt = self._attempt
-        attempt.parts.setdefault(step, set()).add(rank)
         needed = attempt.world_size if is_part or self._spec.checkpoints.ranks == "all" else 1
-        # A rank may save a step again; its new part then joins the others' earlier ones.
-        attempt.last_saved[rank] = step
-        if len(attempt.parts[step]) < needed and step != attempt.last_whole_step:
-            if "parts" not in attempt.told and len(attempt.last_saved) == needed:
-                yield from self._warn_of_parts(before=min(attempt.last_saved.values()))
+        if not attempt.parts.completes(rank, step, needed):
+            if "parts" not in attempt.told:
+                yield from self._warn_of_parts(attempt.parts.left_behind(needed))
             return
-        del attempt.parts[step]
-        attempt.last_whole_step = step
         newest = self.committed_step
         if newest is not None and step < newest:
             text = (
@@ -323,9 +318,10 @@ class Machine:
         attempt = self._attempt
         yield from self._warn_if_alone()
         # A failure may cut the last save short, but not several while none was ever whole.
-        if not attempt.failures or (attempt.last_whole_step is None and len(attempt.parts) > 1):
+        incomplete = attempt.parts.incomplete()
+        if not attempt.failures or (attempt.parts.last_whole_step is None and len(incomplete) > 1):
             attempt.told.discard("parts")
-            yield from self._warn_of_parts(before=math.inf)
+            yield from self._warn_of_parts(incomplete)
         replicas = attempt.replicas.verdict()
         if replicas == "diverged" and (attempt.failures or attempt.was_terminated):
             replicas = "unchecked"  # ranks that were cut short may have ended at different steps
@@ -373,8 +369,7 @@ class Machine:
         else:
             yield ev.Tell(f"{message}. {advice}", warning=True)
 
-    def _warn_of_parts(self, before: float) -> Actions:
-        steps = sorted(step for step in self._attempt.parts if step < before)
+    def _warn_of_parts(self, steps: list[int]) -> Actions:
         if steps and self._spec.checkpoints.ranks == "all":
             yield from self._tell_once(
                 "parts",

@@ -48,11 +48,10 @@ class Code:
         now = await self._look()
         copies = {agent: self._copies[agent] for agent in agents if self._held.get(agent, now) != now}
         changed = {name for agent in copies for name in workdir.changed_code(self._held[agent], now)}
-        await self._send(copies, {self._folder / name for name in changed}.__contains__, lambda text: None)
-        gone = [name for name in changed if not (self._folder / name).exists()]
-        await every(
-            agent.ask(rq.Remove([f"{copy}/{name}" for name in gone])) for agent, copy in copies.items()
+        await every(  # first, since a file is never written through a link
+            agent.ask(rq.Remove([f"{copy}/{name}" for name in changed])) for agent, copy in copies.items()
         )
+        await self._send(copies, {self._folder / name for name in changed}.__contains__, lambda text: None)
         self._held |= dict.fromkeys(copies, now)
         self.written_by_setup -= set(workdir.changed_code(self.hashes, now))
         self.hashes = now

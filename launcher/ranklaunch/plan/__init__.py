@@ -1,1 +1,1 @@
-"""Pure planning: from the spec and what the nodes report to devices, tables and environments."""
+"""Pure planning: from the spec and the nodes to devices, tables and variables. Start reading at `binding`."""

@@ -1,1 +1,1 @@
-"""The job spec: its model, and reading it from YAML with overrides."""
+"""The job spec: its model, and reading it from YAML with overrides. Start reading at `model`."""

@@ -1,1 +1,1 @@
-"""The run folder. This package owns every path in it, and its format version."""
+"""The run folder. This package owns every path in it, and its format version. Start reading at `run`."""

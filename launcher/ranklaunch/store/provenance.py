@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import json
 import os
@@ -74,8 +75,10 @@ def note(run: RunFolder, **facts: Any) -> None:
 
 def packages_in(output: str) -> dict[str, str] | None:
     """Of what `LIST_PACKAGES` has printed."""
-    found = re.search(r'^\{".*\}$', output, re.M)
-    return dict(sorted(json.loads(found[0]).items())) if found else None
+    for line in reversed(re.findall(r'^\{".*\}$', output, re.M)):  # a start-up hook may print too
+        with contextlib.suppress(ValueError):
+            return {name: str(version) for name, version in sorted(json.loads(line).items())}
+    return None
 
 
 def _diffs(folder: Path, names: list[str]) -> Iterator[bytes]:

@@ -11,7 +11,7 @@ import tarfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import BinaryIO
 
 from pathspec import GitIgnoreSpec
@@ -150,31 +150,12 @@ def unpack(archive: Path, folder: Path) -> None:
     """An archive from a run folder, which anybody may have made. The folder appears whole or not at all."""
     draft = folder.with_name(f".{folder.name}-{os.getpid()}")
     try:
-        with tarfile.open(archive) as tar:
-            _check_members(tar.getmembers())
         files.unpack(archive, draft)
         draft.rename(folder)
-    except (tarfile.TarError, EOFError, ValueError, LaunchError) as error:
-        reason = str(error).partition("\n")[0].removesuffix(" Rename the file.").rstrip(".:")
-        raise LaunchError(
-            f"cannot unpack {archive}: {reason}. Remove it, and name the code with --set workdir=FOLDER."
-        ) from None
+    except LaunchError as error:
+        raise LaunchError(f"{error}. Remove it, and name the code with --set workdir=FOLDER.") from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-
-
-def _check_members(members: list[tarfile.TarInfo]) -> None:
-    """Only what `pack` writes: each name once, none below another, hard links only to earlier files."""
-    names = Counter(inside(member.name) for member in members)
-    regular: set[PurePosixPath] = set()
-    for member in members:
-        name = inside(member.name)
-        is_alone = names[name] == 1 and not any(parent in names for parent in name.parents)
-        is_link = member.issym() or (member.islnk() and PurePosixPath(member.linkname) in regular)
-        if not is_alone or not (member.isreg() or is_link):
-            raise LaunchError(f"its entry {member.name!r} could lead outside the folder")
-        if member.isreg():
-            regular.add(name)
 
 
 def code_of(spec: JobSpec, known: Iterable[str] = ()) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""Handing a job to Ray Jobs, Slurm or KubeRay, and reaching it afterwards by its handle."""
+"""Handing a job to Ray Jobs, Slurm or KubeRay, and reaching it by its handle. Start reading at `order`."""

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import http.client
 import json
 import os
+import ssl
 import sys
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import requests
 
 from ranklaunch.errors import LaunchError
 from ranklaunch.store.objects import naming_proxy, proxy_for
@@ -27,13 +27,6 @@ _GATEWAY_ERRORS = (502, 503, 504)
 
 class Unreachable(LaunchError):
     pass
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """Ray sends none. Following one would lose the token, and turn a submission into a GET that succeeds."""
-
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        return None
 
 
 class JobsApi:
@@ -67,11 +60,8 @@ class JobsApi:
         return None if code == 404 else json.loads(self._expect_ok("describe the job", code, body))
 
     def log(self, job_id: str) -> str:
-        return str(
-            json.loads(self._expect_ok("give the job's log", *self._call("GET", f"/api/jobs/{job_id}/logs")))[
-                "logs"
-            ]
-        )
+        answer = self._expect_ok("give the job's log", *self._call("GET", f"/api/jobs/{job_id}/logs"))
+        return str(json.loads(answer)["logs"])
 
     def stop(self, job_id: str) -> None:
         self._call("POST", f"/api/jobs/{job_id}/stop", b"")
@@ -95,8 +85,8 @@ class JobsApi:
             try:
                 code, answer = self._call_once(method, path, body)
                 break
-            except (OSError, http.client.HTTPException, ValueError) as error:
-                reason = getattr(error, "reason", error)
+            except (OSError, ValueError) as error:
+                reason = _first_cause(error)
                 if not self._has_answered or (lost_at and time.monotonic() - lost_at > REATTACH_SECONDS):
                     raise self._unreachable(reason) from None
                 if lost_at is None:
@@ -114,24 +104,25 @@ class JobsApi:
         return code, answer
 
     def _call_once(self, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
-        request = urllib.request.Request(
-            self.address + path, body, {"Content-Type": "application/json"}, method=method
-        )
-        if self._token:
-            request.add_unredirected_header("Authorization", f"Bearer {self._token}")
-        proxies = {"https": self._proxy} if self._proxy else {}
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies), _NoRedirects)
-        seconds = _ANSWER_SECONDS if self._has_answered else _FIRST_ANSWER_SECONDS
-        try:
-            with opener.open(request, timeout=seconds) as response:
-                return response.status, response.read()
-        except urllib.error.HTTPError as error:
-            if error.code in _GATEWAY_ERRORS:
-                raise
-            if 300 <= error.code < 400:
-                elsewhere = error.headers.get("Location", "").partition("?")[0]
-                raise urllib.error.URLError(f"it redirects to {elsewhere}, which is not followed") from None
-            return error.code, error.read()
+        authorities = ssl.get_default_verify_paths()  # the machine's, which may hold a company's own
+        with requests.Session() as session:
+            session.trust_env = False  # it would take a proxy for plain http too, and a login from .netrc
+            response = session.request(
+                method,
+                self.address + path,
+                data=body,
+                headers={"Authorization": f"Bearer {self._token}"} if self._token else {},
+                proxies={"https": self._proxy} if self._proxy else {},
+                verify=authorities.cafile or authorities.capath or True,
+                timeout=_ANSWER_SECONDS if self._has_answered else _FIRST_ANSWER_SECONDS,
+                allow_redirects=False,  # that would lose the token, and turn a submission into a GET
+            )
+        if response.status_code in _GATEWAY_ERRORS:
+            raise ConnectionError(response.reason)
+        if response.is_redirect:
+            elsewhere = response.headers["Location"].partition("?")[0]
+            raise ConnectionError(f"it redirects to {elsewhere}, which is not followed")
+        return response.status_code, response.content
 
     @property
     def _proxy(self) -> str | None:
@@ -156,6 +147,13 @@ class JobsApi:
             message = f"{self.address} did not {doing} (HTTP {code}): {said}. See the head's dashboard log."
             raise LaunchError(self._with_route(message))
         return body
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """Such as "Connection refused", without the layers that requests puts around it."""
+    while type(error).__module__.startswith(("requests", "urllib3")) and error.__context__:
+        error = error.__context__
+    return error
 
 
 def _users_token() -> str | None:

@@ -1,1 +1,1 @@
-"""What people read. Views only read the run folder."""
+"""What people read. Views only read the run folder. Start reading at `console`."""

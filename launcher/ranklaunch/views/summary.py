@@ -23,9 +23,11 @@ TIMINGS = (SAMPLES, STEP, DATA, COMPUTE)
 
 
 def table(rows: Iterable[Sequence[object]]) -> str:
+    from rich.cells import cell_len, set_cell_size  # a Chinese character takes two cells
+
     cells = [["-" if cell is None else one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
 
 
 def clock(seconds: float) -> str:

@@ -30,7 +30,7 @@ def outputs(order: OutputsOrder) -> Iterator[tuple[Path, str]]:
         (Path(order["cwd"]), order["patterns"], order["since"] - 0.05),
         (Path(order["folder"]), ["."], 0),
     ):
-        for path in sorted(set(files.matching(folder, patterns, order["skipped"], with_links=True))):
+        for path in sorted(set(files.matching(folder, patterns, order["skipped"], as_outputs=True))):
             with contextlib.suppress(FileNotFoundError):
                 if path.lstat().st_ctime >= since:
                     yield path, str(path.relative_to(folder))

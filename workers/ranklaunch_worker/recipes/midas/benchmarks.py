@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -126,7 +127,7 @@ class Tum(Benchmark):
                 if len(words) == 4:  # TUM's own tool puts a time before each file
                     words = words[1::2]
                 if len(words) == 2:
-                    if absent := [word for word in words if not (folder / word).is_file()]:
+                    if absent := [word for word in words if not os.path.isfile(folder / word)]:
                         raise self.refusal(
                             f"line {number} of {listing} names {absent[0]!r}, which is no file"
                         )

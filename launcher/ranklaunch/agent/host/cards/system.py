@@ -9,6 +9,8 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+from ranklaunch.text import numbers_in
+
 DEV = Path("/dev")
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 # A shell that ssh or a service starts often lacks these on its PATH.
@@ -72,5 +74,4 @@ def cpus_near(bus_id: str) -> list[int]:
         text = (device / "local_cpulist").read_text()
     except (OSError, ValueError):
         return []
-    spans = re.findall(r"([0-9]+)(?:-([0-9]+))?", text)
-    return [cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1)]
+    return numbers_in(text, below=1 << 16) or []
