@@ -1,5 +1,5 @@
 # The quick start: a small net on two ranks, trained on the UCI handwritten digits
-# (E. Alpaydin and C. Kaynak) that scikit-learn ships. docs/recipes.md lists every parameter.
+# (E. Alpaydin and C. Kaynak) that scikit-learn ships. docs/recipes/index.md lists every parameter.
 name: digits_2p
 recipe: digits
 params:

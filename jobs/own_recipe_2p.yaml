@@ -1,4 +1,4 @@
-# A recipe of your own, as module:Class from the workdir. It takes every parameter in docs/recipes.md,
+# A recipe of your own, as module:Class from the workdir. It takes every parameter in docs/recipes/index.md,
 # and those that own_recipe/denoiser.py adds.
 name: own_recipe_2p
 workdir: own_recipe

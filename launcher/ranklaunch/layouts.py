@@ -1,4 +1,4 @@
-"""How well-known trainers lay out a checkpoint that is a folder. docs/checkpoints.md has the table."""
+"""How well-known trainers lay out a checkpoint that is a folder. See docs/reference/checkpoints.md."""
 
 import re
 from pathlib import PurePosixPath

@@ -10,6 +10,7 @@ import psutil
 import pytest
 from network import RECIPE, TWO_BY_TWO, Network
 
+from guides import follow
 from harness import BIN, each, named, wait_until, weights_of
 from pseudo_terminal import Terminal
 from ranklaunch.cluster.private import HOST_LEASE_SECONDS
@@ -272,13 +273,17 @@ def test_an_unreachable_host_and_a_wrong_ray_are_named_before_anything_starts(pr
     assert project.status()["ranks"] == []
 
 
-def test_the_doctor_checks_each_node_and_reduces_across_them(project, pair):
-    hosts = pair.over_ssh()
-    report = project.launch("doctor", *hosts).stdout
-    for expected in ("a (10.77.0.1)", "b (10.77.0.2)", "2 rank(s) on cpu got the right sum"):
+def test_the_guide_to_several_nodes(project, pair):
+    pair.over_ssh()
+    report = follow("nodes", project)[0]
+    for expected in ("a (10.77.0.1)", "b (10.77.0.2)", "4 rank(s) on cpu got the right sum"):
         assert expected in report
     assert [report.count(f" {topic} ") for topic in ("Python", "MindSpore", "disk", "clock")] == [2] * 4
+    assert [row["host"] for row in project.status()["ranks"]] == ["a", "a", "b", "b"]
 
+
+def test_the_doctor_names_each_node_that_lacks_the_framework(project, pair):
+    hosts = pair.over_ssh()
     report = project.launch("doctor", project.spec(run="true", python=str(hosts[-1])), *hosts, code=1).stdout
     assert report.count("No module named 'mindspore'") == 2
     assert "remedy: Choose an environment that has it" in report

@@ -7,6 +7,7 @@ import pytest
 from network import RECIPE, TWO_BY_TWO, Network
 from slurm_hosts import Slurm
 
+from guides import follow
 from harness import each, wait_until, weights_of
 
 pytestmark = pytest.mark.cluster
@@ -47,6 +48,11 @@ def test_a_two_host_job_saves_on_the_warning_is_requeued_and_ends_with_the_weigh
     assert f"attempt 2: starting rank 0-3 from the checkpoint of step {last_step}\n" in console
     assert weights_of(status) == on_one_host
     wait_until(lambda: list(each("name", slurm.b.processes()).values()) == ["slurmd"], "nothing is left")
+
+
+def test_the_guide_to_slurm_and_kubernetes(login):
+    follow("clusters", login)
+    assert [row["host"] for row in login.status()["ranks"]] == ["a", "a", "b", "b"]
 
 
 def test_a_job_whose_driver_is_killed_ends_by_itself_with_the_weights_of_a_local_run(

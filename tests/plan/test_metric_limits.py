@@ -1,4 +1,4 @@
-"""The limits on metrics in docs/limits.md."""
+"""The limits on metrics in docs/reference/limits.md."""
 
 from ranklaunch.agent.output import patterns
 from ranklaunch.agent.output.metric_lines import LONGEST_LINE, LONGEST_NAME, MAX_NAMES, MetricLines

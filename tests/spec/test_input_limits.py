@@ -1,4 +1,4 @@
-"""The limits on files in docs/limits.md: what users bring passes, and more is refused by name."""
+"""The limits on files in docs/reference/limits.md: what users bring passes, and more is refused by name."""
 
 import json
 import subprocess

@@ -58,8 +58,3 @@ def test_an_editor_and_the_launcher_agree(editor, tmp_path, text, is_valid):
 
 def test_every_field_says_what_it_means():
     assert [path for path, field in fields_of(JobSpec) if not field.description] == []
-
-
-def test_the_manuals_table_is_current():
-    script = runpy.run_path(str(ROOT / "scripts/spec_reference.py"))
-    assert script["PAGE"].read_text() == script["current_page"](), "run scripts/spec-reference"

@@ -26,12 +26,6 @@ def test_importing_it_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", program]) == b"\n"
 
 
-def test_the_manual_has_every_public_name():
-    manual = (ROOT / "docs/api.md").read_text()
-    members = [name for kind in (api.Spec, api.Run) for name in vars(kind) if not name.startswith("_")]
-    assert [name for name in api.__all__ + members if not re.search(rf"[`.]{name}[`(]", manual)] == []
-
-
 def test_a_built_spec_equals_the_file_with_the_same_fields(tmp_path):
     Path("job.yaml").write_text("recipe: digits\nparams: {lr: 1e-5, steps: 3}\nenv: {A: 1}\nworkdir: .\n")
     params = {"lr": np.float64(1e-5), "steps": np.int64(3)}

@@ -1,4 +1,4 @@
-"""Start, follow and read runs from Python. docs/api.md is the manual.
+"""Start, follow and read runs from Python. docs/reference/api.md shows these docstrings.
 
 Only the names in `__all__` are public. The submodules also serve the commands, and may change.
 """

@@ -46,6 +46,7 @@ class Run:
 
     @functools.cached_property
     def id(self) -> str:
+        """As `launch ls` shows it."""
         return str((self._found.record() if self._found.is_run() else self.status())["id"])
 
     @property
@@ -105,7 +106,7 @@ class Run:
         return list(self.iter_metrics(name))
 
     def iter_metrics(self, name: str | None = None) -> Iterator[dict[str, Any]]:
-        """The same, one at a time."""
+        """As `metrics`, but one at a time, so that they need not fit in memory."""
         points = (point for point in self._with("metrics").metrics() if name in (None, point["name"]))
         return (point | {"value": float(point["value"])} for point in points)
 
@@ -123,7 +124,7 @@ class Run:
         return list(self.iter_logs(rank))
 
     def iter_logs(self, rank: int | None = None) -> Iterator[dict[str, Any]]:
-        """The same, one at a time."""
+        """As `logs`, but one at a time."""
         reader = LogReader(self._with("logs"), Selection(None if rank is None else [rank]))
         with reading(self.path):
             yield from (

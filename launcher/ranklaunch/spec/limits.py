@@ -1,4 +1,4 @@
-"""How large a job's description may be. docs/limits.md lists these."""
+"""How large a job's description may be. docs/reference/limits.md lists these."""
 
 MAX_SPEC_BYTES = 4 << 20
 # Aliases can make a small file stand for a huge one, so these three count what they expand to.

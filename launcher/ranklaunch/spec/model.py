@@ -35,7 +35,7 @@ Device = Literal["cpu", "gpu", "ascend"]
 
 
 def _field(default: Any, meaning: str, *, shown: str | None = None) -> Any:
-    """Editors and docs/spec.md show `meaning`. `shown` describes a default that is not one fixed value."""
+    """Editors and the manual show `meaning`. `shown` describes a default that is not one fixed value."""
     return Field(default, description=meaning, json_schema_extra={"defaultText": shown} if shown else None)
 
 

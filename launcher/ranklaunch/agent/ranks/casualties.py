@@ -2,7 +2,7 @@
 
 A command may run several programs, and only the one that trains decides the rank's fate. Each Python program
 tells of its beginning and its end through the start-up hook. Of other programs, only the shell tells.
-docs/scripts.md states the rules.
+docs/reference/scripts.md states the rules.
 """
 
 import math

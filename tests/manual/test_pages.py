@@ -1,6 +1,8 @@
-"""The manual's commands, specs and links still fit the product."""
+"""The manual's commands, specs, messages and links still fit the product."""
 
+import ast
 import re
+import runpy
 import shlex
 
 import click
@@ -25,7 +27,7 @@ def anchors(page):
 
 
 LINES = {
-    line for block in blocks("sh") for line in re.findall(r"^(?:scripts/)?launch ([^#>\n]*)", block, re.M)
+    line for block in blocks("sh") for line in re.findall(r"^(?:scripts/)?launch (?!torchrun)([^#>|\n]*)", block, re.M)
 }
 SPECS = [block for block in blocks("yaml") if re.search(r"^(run|recipe):", block, re.MULTILINE)]
 
@@ -62,3 +64,25 @@ def test_links_lead_somewhere(page):
         target = page.parent / file if file else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_the_generated_parts_are_current():
+    script = runpy.run_path(str(ROOT / "scripts/reference.py"))
+    stale = [page for page in script["FOLDER"].glob("*.md") if page.read_text() != script["current_text"](page)]
+    assert stale == [], "run scripts/reference"
+
+
+def test_every_key_of_the_status_is_explained():
+    page = (ROOT / "docs/reference/json.md").read_text()
+    promised = (ROOT / "tests/promises/promised/json_keys.txt").read_text().splitlines()
+    keys = {key.rpartition(".")[2] for key in promised if key.startswith("status.") and "versions." not in key}
+    assert [key for key in keys if f"`{key}`" not in page] == []
+
+
+def test_the_messages_under_troubleshooting_are_the_products():
+    trees = (ast.parse(file.read_bytes()) for file in (ROOT / "launcher/ranklaunch").rglob("*.py"))
+    nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    texts = "\n".join(node.value for node in nodes if isinstance(node.value, str))
+    quoted = re.findall(r"^\| `([^`]*)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
+    assert len(quoted) > 20
+    assert [part for message in quoted for part in message.split("…") if part.strip() not in texts] == []
