@@ -33,7 +33,10 @@ def _table(titles: list[str], rows: Iterable[list[str]]) -> str:
 def _spec_fields() -> str:
     def row(path: tuple[str, ...], field: FieldInfo) -> list[str]:
         name = f"`{'.'.join(path)}`"
-        return [*([f"**{name}**", ""] if section_of(field) else [name, _default(field)]), str(field.description)]
+        return [
+            *([f"**{name}**", ""] if section_of(field) else [name, _default(field)]),
+            str(field.description),
+        ]
 
     fields = list(fields_of(JobSpec))
     sections = {path[0] for path, field in fields if section_of(field)}

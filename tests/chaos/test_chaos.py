@@ -1,7 +1,9 @@
+import pytest
 from campaign import Campaign
 from strikes import Fault
 
 
+@pytest.mark.slow
 def test_a_few_faults_leave_the_weights_bit_identical_and_lose_no_output(project):
     faults = [
         Fault("kill rank", "mid-save", rank=0, delay=0),

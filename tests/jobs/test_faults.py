@@ -194,6 +194,8 @@ def test_the_rank_that_hangs_is_named_and_every_stack_is_stored(project):
 
 
 @pytest.mark.in_process
+@pytest.mark.in_process
+@pytest.mark.slow
 def test_a_healthy_rank_may_pause_for_a_minute(project):
     project.launch(project.spec("collectives.py", run="python collectives.py pause"))
     assert [point["value"] for point in project.metrics("total")] == [2.0] * 10

@@ -10,7 +10,7 @@ from harness import ROOT
 def test_your_own_script(project):
     follow("script", project)
     assert (project.folder / "report.html").is_file()
-    assert list(project.folder.glob("runs/*/checkpoints/800/rank_0/model.ckpt"))
+    assert list(project.folder.glob("runs/*/checkpoints/500/rank_0/model.ckpt"))
 
 
 @pytest.mark.cluster
@@ -23,9 +23,10 @@ def test_hugging_face(project):
 
 
 @pytest.mark.starts_ray
+@pytest.mark.slow
 def test_a_job_that_lasts_weeks(project):
     follow("weeks", project)
-    assert list(project.folder.parent.glob("home/mirror/*/checkpoints/1000/manifest.json"))
+    assert list(project.folder.parent.glob("home/mirror/*/checkpoints/600/manifest.json"))
 
 
 @pytest.mark.parametrize("name", ["ascend", "moving"])

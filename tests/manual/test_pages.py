@@ -27,7 +27,9 @@ def anchors(page):
 
 
 LINES = {
-    line for block in blocks("sh") for line in re.findall(r"^(?:scripts/)?launch (?!torchrun)([^#>|\n]*)", block, re.M)
+    line
+    for block in blocks("sh")
+    for line in re.findall(r"^(?:scripts/)?launch (?!torchrun)([^#>|\n]*)", block, re.M)
 }
 SPECS = [block for block in blocks("yaml") if re.search(r"^(run|recipe):", block, re.MULTILINE)]
 
@@ -68,14 +70,18 @@ def test_links_lead_somewhere(page):
 
 def test_the_generated_parts_are_current():
     script = runpy.run_path(str(ROOT / "scripts/reference.py"))
-    stale = [page for page in script["FOLDER"].glob("*.md") if page.read_text() != script["current_text"](page)]
+    stale = [
+        page for page in script["FOLDER"].glob("*.md") if page.read_text() != script["current_text"](page)
+    ]
     assert stale == [], "run scripts/reference"
 
 
 def test_every_key_of_the_status_is_explained():
     page = (ROOT / "docs/reference/json.md").read_text()
     promised = (ROOT / "tests/promises/promised/json_keys.txt").read_text().splitlines()
-    keys = {key.rpartition(".")[2] for key in promised if key.startswith("status.") and "versions." not in key}
+    keys = {
+        key.rpartition(".")[2] for key in promised if key.startswith("status.") and "versions." not in key
+    }
     assert [key for key in keys if f"`{key}`" not in page] == []
 
 

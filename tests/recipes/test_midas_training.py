@@ -182,6 +182,7 @@ def test_a_missing_data_set_is_refused_before_training(published, tmp_path):
     assert not run.events
 
 
+@pytest.mark.slow
 def test_the_demonstration_compiles_in_mixed_precision(tmp_path):
     params = job_params("midas_2p", **tiny.NET, steps=2, batch_size=2, amp="O2", loss_scale=8)
     run = Run(tmp_path, recipe="midas").train(**params)

@@ -49,6 +49,7 @@ def importable(tmp_path, monkeypatch):
         monkeypatch.syspath_prepend(folder)
 
 
+@pytest.mark.slow
 def test_the_example_learns_and_resumes_exactly(importable, tmp_path):
     params = job_params("own_recipe_2p", epochs=3, checkpoint_every="2 epochs")
     whole = Run(tmp_path / "whole", recipe="denoiser:Denoiser").train(**params)

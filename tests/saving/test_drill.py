@@ -29,6 +29,7 @@ def drill(project, *args, code=1):
         ("weights", "starts_over", "nothing_loaded", 11),
     ],
 )
+@pytest.mark.slow
 def test_each_mistake_is_named(project, mistake, verdict, reason, step):
     project.write("ckpt/net-10.ckpt", "a real checkpoint")
     spec = project.spec("own_resuming.py", ranks=1, run=f"python own_resuming.py {mistake}", **OWN)

@@ -26,6 +26,7 @@ def files_in(folder):
 
 
 @pytest.mark.parametrize(("mode", "deaths"), [("graph", [8, 12, 24, 31]), ("pynative", [14, 29])])
+@pytest.mark.slow
 def test_several_trainings_with_their_own_callbacks_go_on_as_if_nothing_had_happened(project, mode, deaths):
     run = ["python", "stages.py", mode, "struck", *map(str, deaths)]
     spec = project.spec("stages.py", ranks=1, run=run, checkpoints={"every": 3}, retry={"max": len(deaths)})
@@ -50,6 +51,7 @@ def test_several_trainings_with_their_own_callbacks_go_on_as_if_nothing_had_happ
 
 
 @pytest.mark.parametrize("option", ["", "--loop"])
+@pytest.mark.slow
 def test_two_ranks_lose_a_second_to_a_kill_and_nothing_to_a_stop(project, option):
     run = f"python augmented.py --epochs 30 {option} --pause ${{params.pause}} --weights ${{params.to}}"
     checkpoints = {} if option else {"every": "auto"}  # which job.steps does unasked
@@ -101,6 +103,7 @@ def test_sunk_epochs_go_on_where_one_begins(project):
     assert project.status("run")["step"] == 24
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_another_net_or_world_size_is_refused(project):
     run = "python augmented.py --epochs ${params.epochs} --width ${params.width}"
     spec = project.spec("augmented.py", run=run, params={"epochs": 1, "width": 8}, checkpoints={"every": 5})
@@ -176,6 +179,7 @@ def test_only_the_first_program_of_a_command_is_saved(project):
     assert ["Make it a job of its own" in event["text"] for event in events(project, "warning")] == [True]
 
 
+@pytest.mark.slow
 def test_a_recipe_goes_on_exactly_from_a_save_on_the_node(project):
     params = {"steps": 400, "batch_norm": True, "dropout": 0.2, "width": 256}
     spec = project.spec(recipe="digits", params=params, checkpoints={"every": "auto"}, retry={"max": 1})

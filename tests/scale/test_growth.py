@@ -7,6 +7,8 @@ import resource
 import sys
 import tracemalloc
 
+import pytest
+
 from ranklaunch.control import losses, pace, retention
 from ranklaunch.control.retention import Scores
 from ranklaunch.control.stragglers import StragglerWatch
@@ -72,6 +74,7 @@ def test_no_function_works_more_than_in_step_with_the_ranks(tmp_path):
     assert {code: lines for code, lines in large.items() if lines > 5 * small.get(code, 0) + 100} == {}
 
 
+@pytest.mark.slow
 def test_4096_ranks_hang_restart_and_succeed_with_256_descriptors(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))

@@ -1,14 +1,12 @@
 """What is made from the model: the schema for editors, and the manual's table of fields."""
 
 import json
-import runpy
 
 import jsonschema
 import pytest
 import yaml
 from click.testing import CliRunner
 
-from harness import ROOT
 from ranklaunch import examples
 from ranklaunch.cli.main import launch
 from ranklaunch.errors import InputError

@@ -1,7 +1,6 @@
 """The Python API, on specs and on written run folders."""
 
 import math
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +9,6 @@ import numpy as np
 import pytest
 from written_run import WrittenRun
 
-from harness import ROOT
 from ranklaunch import api
 
 
