@@ -59,6 +59,20 @@ def test_the_usage_of_each_rank_reaches_the_status_while_it_runs(drive):
     assert (drive.row["cpu_percent"], drive.row["card_memory_bytes"]) == (99, 1 << 35)
 
 
+def test_a_rank_that_shows_no_step_is_training_once_another_is(drive):
+    async def program(rank):
+        rank.tell(ev.EnteredPhase(*rank.who, ev.Phase.PREPARING))
+        await asyncio.sleep(2)
+        await (rank.step(1) if rank.number == 0 else asyncio.sleep(1))
+        await asyncio.sleep(3)
+        if rank.number == 0:
+            drive.rows = drive.run.stored_status()["ranks"]
+        await asyncio.sleep(3)
+
+    drive(program)
+    assert [(row["phase"], row["step"]) for row in drive.rows] == [("training", 1), *[("training", None)] * 3]
+
+
 async def crash(rank):
     raise ValueError("bad label")
 

@@ -29,7 +29,7 @@ def anchors(page):
 LINES = {
     line
     for block in blocks("sh")
-    for line in re.findall(r"^(?:scripts/)?launch (?!torchrun)([^#>|\n]*)", block, re.M)
+    for line in re.findall(r"^(?:scripts/)?launch (?!torchrun|--version)([^#>|\n]*)", block, re.M)
 }
 SPECS = [block for block in blocks("yaml") if re.search(r"^(run|recipe):", block, re.MULTILINE)]
 

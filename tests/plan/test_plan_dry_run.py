@@ -60,6 +60,7 @@ def test_a_mask_that_hides_every_card_means_cpu(dry_run, machine, monkeypatch):
     assert "device gpu (NCCL)" in dry_run("run: a").out
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert "device cpu (MCCL)" in dry_run("run: a").out
+    assert "device cpu (gloo)" in dry_run("run: a\nframework: torch").out
 
 
 def test_several_nodes(dry_run, machine, monkeypatch):

@@ -14,6 +14,7 @@ from ranklaunch.cluster.ray_cluster import RayCluster
 from ranklaunch.driver import tables
 from ranklaunch.driver.polling import Listener
 from ranklaunch.driver.worker_group import WorkerGroup
+from ranklaunch.frameworks import framework_of
 from ranklaunch.plan import binding, cards, placement
 from ranklaunch.plan.binding import Node, Plan
 from ranklaunch.plan.ranktable import Server
@@ -61,7 +62,7 @@ def _without_ray(spec: JobSpec, tell: Callable[[str], None]) -> Plan:
     if table:
         table.for_ranks()  # refuses one that is still initializing
     device, reason = placement.choose_device(spec, [here], table)
-    tell(f"device: {device} ({placement.COLLECTIVES[device]}); {reason}")
+    tell(f"device: {device} ({framework_of(spec).collectives(device)}); {reason}")
     if spec.setup:
         tell("setup is not run, so what it changes is not shown")
     python = shutil.which(spec.python) or spec.python if spec.python else sys.executable

@@ -179,6 +179,9 @@ class Recorder:
         row["step"] = points[-1][1]
         furthest = max(step for _, step, _ in points)
         self.status["step"] = max(furthest, self.status["step"] or 0) if self._has_stepped else furthest
+        for other in () if self._has_stepped else self.status["ranks"]:  # often only one rank shows its steps
+            if other["phase"] == Phase.PREPARING:
+                self.update_rank(other["rank"], {"phase": Phase.TRAINING})
         self._has_stepped = True
         if row["phase"] not in (*_FINISHED, Phase.TRAINING):
             self.update_rank(rank, {"phase": Phase.TRAINING})

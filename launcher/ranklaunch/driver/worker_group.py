@@ -24,6 +24,7 @@ from ranklaunch.driver.meeting import write_table
 from ranklaunch.driver.polling import Listener, poll
 from ranklaunch.driver.standbys import Standbys
 from ranklaunch.errors import LaunchError
+from ranklaunch.frameworks import framework_of
 from ranklaunch.plan import binding, environment, placement
 from ranklaunch.plan.binding import Node, Plan
 from ranklaunch.plan.placement import NodeName
@@ -200,7 +201,7 @@ class WorkerGroup:
                 self.listener.warn(warning)
         if not self._has_device:  # else it keeps it, though the nodes that had one may be lost
             self.device, reason = placement.choose_device(spec, await cluster.offers(), self.table)
-            tell(f"device: {self.device} ({placement.COLLECTIVES[self.device]}); {reason}")
+            tell(f"device: {self.device} ({framework_of(spec).collectives(self.device)}); {reason}")
         spares = 0 if self.table else spec.resources.spare_nodes
         counts = placement.ranks_by_node(spec, self.table, max(1, len(cluster.target.hosts) - spares))
         self.wanted_ranks, self.wanted_nodes = sum(counts), len(counts)

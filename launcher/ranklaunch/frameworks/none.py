@@ -13,12 +13,17 @@ if TYPE_CHECKING:
 
 class Framework:
     runs_recipes = has_all_reduce_check = False
+    cpu_collectives = "MCCL"
     needs_rank_table = True  # on Ascend
     join_call = "mindspore.communication.init()"  # for a script that does not, and so trains alone
     warm_modules: Sequence[str] = ()  # what a standby imports ahead; the first is the framework itself
     importers: Sequence[str] = ()  # libraries that begin by importing it
     stale = ""  # a pattern of variables that are taken out of what every job inherits
     reserved = ""  # and of those that the spec's `env` may not set
+
+    def collectives(self, device: str) -> str:
+        """The name of the library through which the ranks exchange their gradients."""
+        return {"ascend": "HCCL", "gpu": "NCCL"}.get(device, self.cpu_collectives)
 
     def port_count(self, plan: Plan) -> int:
         """How many the ranks get, free on every node."""

@@ -16,6 +16,7 @@ _SINGLE_NAMES = r"PADDLE_(MASTER|NNODES|RANK_IN_NODE|CURRENT_ENDPOINT)|FLAGS_sel
 
 
 class Paddle(Framework):
+    cpu_collectives = "gloo"
     stale = rf"PADDLE_(TRAINER|GLOBAL_|LOCAL_).*|{_SINGLE_NAMES}"
     reserved = rf"PADDLE_((GLOBAL|LOCAL)_(SIZE|RANK)|TRAINER_(ID|ENDPOINTS)|TRAINERS_NUM)|{_SINGLE_NAMES}"
 

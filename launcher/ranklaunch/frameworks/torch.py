@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 class Torch(Framework):
     join_call = "torch.distributed.init_process_group()"
+    cpu_collectives = "gloo"
     has_all_reduce_check = True
     needs_rank_table = False  # without one, torch_npu's ranks meet as they do under torchrun
     warm_modules = ("torch", "torch._dynamo")  # every optimizer imports the second, which takes as long

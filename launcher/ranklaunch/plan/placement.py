@@ -13,7 +13,6 @@ from ranklaunch.plan.ranktable import RankTable
 from ranklaunch.spec.model import Device, JobSpec
 
 CARD_RESOURCE = {"ascend": "NPU", "gpu": "GPU"}
-COLLECTIVES = {"ascend": "HCCL", "gpu": "NCCL", "cpu": "MCCL"}
 # Without `cpus_per_rank`, ranks may outnumber cores. A node that offers no CPU still gets none.
 TOKEN_CPUS = 0.01
 

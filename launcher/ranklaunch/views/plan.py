@@ -7,7 +7,6 @@ import shlex
 from ranklaunch.frameworks import framework_of
 from ranklaunch.plan import environment
 from ranklaunch.plan.binding import Plan
-from ranklaunch.plan.placement import COLLECTIVES
 from ranklaunch.spec.model import JobSpec
 from ranklaunch.spec.secrets import Secrets
 from ranklaunch.text import rank_ranges
@@ -28,7 +27,8 @@ def plan_text(spec: JobSpec, plan: Plan) -> str:
 
     parts = [
         f"{spec.name}: {len(plan.ranks)} rank(s) on {len(plan.nodes)} node(s), device {plan.device} "
-        f"({COLLECTIVES[plan.device]})\nworkdir: {spec.workdir}\nPorts and scratch folders are chosen anew "
+        f"({framework_of(spec).collectives(plan.device)})\n"
+        f"workdir: {spec.workdir}\nPorts and scratch folders are chosen anew "
         "for each run."
     ]
     for rank in plan.ranks:
