@@ -16,7 +16,7 @@ _HOPELESS_EXCEPTIONS = ("UsageError", "SyntaxError", "IndentationError", "TabErr
 _SECTION_TITLE = re.compile(r"- [\w +]+:( \(For framework developers\))?")  # of MindSpore's errors
 _LONGEST_HEADLINE = 500
 _SIGNAL_ADVICE: dict[int, str] = {
-    signal.SIGKILL: "The kernel counted no out-of-memory kill, so another process or a person sent it.",
+    signal.SIGKILL: "Find out which process or person sent it. The kernel counted no out-of-memory kill.",
     signal.SIGSEGV: "Native code crashed. Set PYTHONFAULTHANDLER: 1 in env to see where.",
     signal.SIGBUS: "Shared memory may be full. Enlarge /dev/shm, or use fewer data workers.",
 }

@@ -220,9 +220,9 @@ class Machine:
         if not attempt.stepped and attempt.from_step and step < attempt.from_step:
             yield ev.Tell(
                 f"the script was handed the checkpoint of step {attempt.from_step}, but its steps start "
-                f"again at {step}. If it ignores the checkpoint, let it load ${{checkpoint.file}}; if it "
-                "loads it, let it count on. Until it passes that step, its new files do not replace the "
-                "further ones.",
+                f"again at {step}. Check that resume_args passes it, that the script loads it (for Hugging "
+                "Face: trainer.train(resume_from_checkpoint=...)), and that it counts on from there. Until "
+                "it passes that step, its new saves do not replace the later ones.",
                 warning=True,
             )
         attempt.stepped = True
@@ -240,7 +240,8 @@ class Machine:
         newest = self.committed_step
         if newest is not None and step < newest:
             text = (
-                f"the checkpoint of step {step} is behind that of step {newest}: it is kept as set-aside only"
+                f"the checkpoint of step {step} is behind that of step {newest}, so no restart will use it. "
+                "It is kept in checkpoints/set-aside."
             )
             yield from self._tell_once("behind", text)
             yield ev.Commit(step, set_aside=True)

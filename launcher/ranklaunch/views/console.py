@@ -189,7 +189,12 @@ class Console:
         has_new_step = self._shown_step != (attempt, status["step"]) and any(
             row["step"] is not None for row in status["ranks"]
         )
-        if has_new_step and not last and time.monotonic() - self._progress_at >= _PROGRESS_SECONDS:
+        is_stale = status.get("phase") == "starting"  # the steps are still those of the attempt before
+        if (
+            has_new_step
+            and not (last or is_stale)
+            and time.monotonic() - self._progress_at >= _PROGRESS_SECONDS
+        ):
             self._shown_step, self._progress_at = (attempt, status["step"]), time.monotonic()
             self._remark(summary.progress(status))
 

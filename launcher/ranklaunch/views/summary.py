@@ -158,9 +158,8 @@ def cause_text(cause: Mapping[str, Any], below_output: bool = False) -> str:
     if cause["same_on"]:
         lines.append(f"  the same on rank {rank_ranges(cause['same_on'])}")
     for other in cause["others"]:
-        lines.append(
-            f"  then rank {rank_ranges(other['ranks'])}: {other['message'].partition(chr(10))[0][:200]}"
-        )
+        said = other["message"].partition("\n")[0]
+        lines.append(f"  then rank {rank_ranges(other['ranks'])}: {said[:200]}{'…' * (len(said) > 200)}")
     if cause["gave_up"]:
         lines.append(f"  no further attempt: {cause['gave_up']}")
     if cause["advice"]:
