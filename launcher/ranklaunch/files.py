@@ -129,7 +129,7 @@ def unpack(archive: Path, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     try:
         with tarfile.open(archive) as tar:
-            tar.extraction_filter = checked  # not `filter=`, which Debian 12's Python lacks
+            tar.extraction_filter = checked  # Pythons without filters ignore this, but refuse `filter=`
             tar.extractall(folder)
     except (tarfile.TarError, EOFError, KeyError, ValueError) as error:
         raise LaunchError(

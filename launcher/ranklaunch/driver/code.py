@@ -48,8 +48,12 @@ class Code:
         now = await self._look()
         copies = {agent: self._copies[agent] for agent in agents if self._held.get(agent, now) != now}
         changed = {name for agent in copies for name in workdir.changed_code(self._held[agent], now)}
+        sent = await asyncio.to_thread(lambda: set(workdir.walk(self._folder)) if copies else set())
+        stale = [
+            name for name in changed if self._folder / name in sent or not (self._folder / name).exists()
+        ]
         await every(  # first, since a file is never written through a link
-            agent.ask(rq.Remove([f"{copy}/{name}" for name in changed])) for agent, copy in copies.items()
+            agent.ask(rq.Remove([f"{copy}/{name}" for name in stale])) for agent, copy in copies.items()
         )
         await self._send(copies, {self._folder / name for name in changed}.__contains__, lambda text: None)
         self._held |= dict.fromkeys(copies, now)

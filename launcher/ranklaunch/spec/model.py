@@ -1,4 +1,4 @@
-"""The fields of a job spec: types, defaults and meanings. After a change, run scripts/spec-reference."""
+"""The fields of a job spec: types, defaults and meanings. After a change, run scripts/reference."""
 
 from __future__ import annotations
 

@@ -104,16 +104,16 @@ class JobsApi:
         return code, answer
 
     def _call_once(self, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
-        authorities = ssl.get_default_verify_paths()  # the machine's, which may hold a company's own
+        token = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         with requests.Session() as session:
             session.trust_env = False  # it would take a proxy for plain http too, and a login from .netrc
             response = session.request(
                 method,
                 self.address + path,
                 data=body,
-                headers={"Authorization": f"Bearer {self._token}"} if self._token else {},
+                headers={"Content-Type": "application/json", **token},
                 proxies={"https": self._proxy} if self._proxy else {},
-                verify=authorities.cafile or authorities.capath or True,
+                verify=_certificate_authorities(),
                 timeout=_ANSWER_SECONDS if self._has_answered else _FIRST_ANSWER_SECONDS,
                 allow_redirects=False,  # that would lose the token, and turn a submission into a GET
             )
@@ -147,6 +147,12 @@ class JobsApi:
             message = f"{self.address} did not {doing} (HTTP {code}): {said}. See the head's dashboard log."
             raise LaunchError(self._with_route(message))
         return body
+
+
+def _certificate_authorities() -> str | bool:
+    """The machine's, which may hold a company's own. requests alone would use only those of certifi."""
+    own = ssl.get_default_verify_paths()
+    return (own.capath if "SSL_CERT_DIR" in os.environ else None) or own.cafile or own.capath or True
 
 
 def _first_cause(error: BaseException) -> BaseException:
