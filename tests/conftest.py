@@ -64,15 +64,16 @@ def only_computes(item):
 
 @pytest.hookimpl(tryfirst=True)  # xdist reads the groups in this same hook
 def pytest_collection_modifyitems(items):
-    """Two lanes for scripts/test: the tests that start Ray go one at a time, and all others beside them."""
-    items.sort(key=only_computes)  # last, since their lane then gives up its priority for good
+    """Three lanes for scripts/test. The tests that start Ray go one at a time, and the others beside them."""
+    items.sort(key=only_computes)  # last, if they share a process, since that gives up its priority for good
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("ray" if starts_ray(item) else "plain"))
+        lane = "ray" if starts_ray(item) else "computing" if only_computes(item) else "plain"
+        item.add_marker(pytest.mark.xdist_group(lane))
 
 
 @pytest.hookimpl(tryfirst=True)  # before the fixtures, which train too
 def pytest_runtest_setup(item):
-    """Ray's lane is the longer one, so tests that only compute take the cycles that it leaves."""
+    """The other lanes are longer and often wait, so tests that only compute take the cycles left over."""
     if only_computes(item) and int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)) > 1:
         yield_the_cores()
 

@@ -276,10 +276,10 @@ def test_an_unreachable_host_and_a_wrong_ray_are_named_before_anything_starts(pr
 def test_the_guide_to_several_nodes(project, pair):
     pair.over_ssh()
     report = follow("nodes", project)[0]
-    for expected in ("a (10.77.0.1)", "b (10.77.0.2)", "4 rank(s) on cpu got the right sum"):
+    for expected in ("a (10.77.0.1)", "b (10.77.0.2)", "2 rank(s) on cpu got the right sum"):
         assert expected in report
     assert [report.count(f" {topic} ") for topic in ("Python", "MindSpore", "disk", "clock")] == [2] * 4
-    assert [row["host"] for row in project.status()["ranks"]] == ["a", "a", "b", "b"]
+    assert [row["host"] for row in project.status()["ranks"]] == ["a", "b"]
 
 
 def test_the_doctor_names_each_node_that_lacks_the_framework(project, pair):

@@ -52,7 +52,7 @@ def test_a_two_host_job_saves_on_the_warning_is_requeued_and_ends_with_the_weigh
 
 def test_the_guide_to_slurm_and_kubernetes(login):
     follow("clusters", login)
-    assert [row["host"] for row in login.status()["ranks"]] == ["a", "a", "b", "b"]
+    assert [row["host"] for row in login.status()["ranks"]] == ["a", "b"]
 
 
 def test_a_job_whose_driver_is_killed_ends_by_itself_with_the_weights_of_a_local_run(

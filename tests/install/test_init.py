@@ -97,7 +97,7 @@ def test_an_unknown_job(name, hint):
         init(name)
 
 
-@pytest.mark.starts_ray
+@pytest.mark.in_process
 def test_the_starter_learns_on_two_ranks(project):
     project.launch("init")
     project.launch("job.yaml")

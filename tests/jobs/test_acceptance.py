@@ -3,9 +3,12 @@
 import json
 import sys
 
+import pytest
+
 from harness import ROOT
 
 
+@pytest.mark.slow
 def test_the_acceptance_run_ends_in_one_report_without_secrets(project):
     project.command = [sys.executable, str(ROOT / "scripts/accept.py")]
     secrets = {"HF_TOKEN": "hf_s3cr3t0123456789", "HCCL_AUTH_TOKEN": "s3cr3t-of-hccl-01", "PET": "s3cr3t"}

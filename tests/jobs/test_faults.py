@@ -180,6 +180,7 @@ def test_training_waits_when_the_driver_takes_no_checkpoints(project):
     project.finish(job, 143)
 
 
+@pytest.mark.in_process
 def test_the_rank_that_hangs_is_named_and_every_stack_is_stored(project):
     spec = project.spec("collectives.py", run="python collectives.py hang", timeouts={"step": "5s"})
     done = project.launch(spec, "--run-dir", "run", code=1)
@@ -193,7 +194,6 @@ def test_the_rank_that_hangs_is_named_and_every_stack_is_stored(project):
     ]
 
 
-@pytest.mark.in_process
 @pytest.mark.in_process
 @pytest.mark.slow
 def test_a_healthy_rank_may_pause_for_a_minute(project):

@@ -26,7 +26,6 @@ job.report = report_or_die
 
 
 @pytest.mark.parametrize("recipe", ["resnet50", "midas", "centerface", "pix2pix"])
-@pytest.mark.in_process
 @pytest.mark.slow
 def test_a_killed_recipe_ends_with_the_same_bytes(project, monkeypatch, recipe):
     monkeypatch.syspath_prepend(ROOT / "tests" / "recipes")

@@ -39,6 +39,7 @@ def vendor_environment(tmp_path_factory):
     return venv_with("mindspore", tmp_path_factory.mktemp("vendor"))
 
 
+@pytest.mark.in_process
 def test_a_model_train_script_gives_the_bytes_that_it_gives_under_msrun(project, under_msrun):
     project.launch(project.spec("model_train.py", run=TRAIN))
     assert weight_files(project) == under_msrun
@@ -65,6 +66,7 @@ def test_ranks_that_all_believe_they_are_rank_0_are_warned_of(project):
 
 
 @pytest.mark.parametrize("field", ["setup", "python"])
+@pytest.mark.in_process
 def test_it_runs_in_an_environment_that_has_only_mindspore(project, under_msrun, vendor_environment, field):
     choice = (
         f"source {vendor_environment}/bin/activate"

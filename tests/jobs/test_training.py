@@ -75,11 +75,13 @@ def test_the_quick_start_learns_and_streams_its_results(project):
     assert "DISTRIBUTED" in project.launch("logs", "run").stdout
 
 
+@pytest.mark.in_process
 def test_one_global_batch_gives_the_same_weights_on_four_ranks(project, load_weights, weights_of_one_rank):
     project.launch(project.spec(ranks=4, recipe="digits", params=params(4)))
     np.testing.assert_allclose(load_weights(project.status()), weights_of_one_rank, atol=1e-5)
 
 
+@pytest.mark.in_process
 def test_that_comparison_fails_without_the_gradient_reduction(project, load_weights, weights_of_one_rank):
     project.launch(project.spec(run=["python", "-c", WITHOUT_REDUCTION, "digits", json.dumps(params(2))]))
     status = project.status()
@@ -96,6 +98,7 @@ def test_two_jobs_started_at_once_both_reach_those_weights(project, load_weights
     np.testing.assert_allclose(load_weights(project.status("a")), weights_of_one_rank, atol=1e-5)
 
 
+@pytest.mark.in_process
 def test_a_recipe_that_cannot_work_says_why_and_is_not_retried(project):
     spec = project.spec(ranks=1, recipe="digits", params={"batch_size": 5000}, retry={"max": 3})
     done = project.launch(spec, code=2)

@@ -39,7 +39,8 @@ def test_each_mistake_is_named(project, mistake, verdict, reason, step):
     assert os.path.isdir(found["runs"]) if step else not os.listdir(project.temp)
 
 
-@pytest.mark.starts_ray
+@pytest.mark.in_process
+@pytest.mark.slow
 def test_a_script_without_a_spec_starts_over_until_the_launcher_saves_it(project):
     project.spec("augmented.py")
     found = drill(project, "-n", 2, "augmented.py")
