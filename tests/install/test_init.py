@@ -98,6 +98,7 @@ def test_an_unknown_job(name, hint):
 
 
 @pytest.mark.in_process
+@pytest.mark.slow
 def test_the_starter_learns_on_two_ranks(project):
     project.launch("init")
     project.launch("job.yaml")

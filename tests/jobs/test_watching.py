@@ -21,6 +21,7 @@ for step in range(1, 49):
 
 
 @pytest.mark.in_process
+@pytest.mark.slow
 def test_a_recipes_slow_reader_is_named_and_its_phases_and_versions_are_recorded(project):
     params = {"steps": 96, "batch_size": 1, "reader_threads": 0, "checkpoint_every": 48, "mode": "pynative"}
     spec = project.spec("sleepy_recipe.py", recipe="sleepy_recipe:Sleepy", params=params | {"lr": 0.01})
