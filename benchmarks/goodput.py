@@ -1,4 +1,4 @@
-"""The useful steps while a rank is killed every 60 s, and what `every: auto` costs."""
+"""The useful steps of five minutes in which a rank is killed every 60 s, and what `every: auto` costs."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from benchmarks.launchers import Trial, under_launch_with, under_msrun_with
 from benchmarks.rows import Row, alternate
 
 _SCRIPT = "train_model.py"
-_BETWEEN_KILLS = 60
+_SECONDS, _BETWEEN_KILLS = 300, 60
 _CARD_SECONDS = 0.08  # waited in each step, so that three runs one after another have one pace
 _TURN_SECONDS, _TURNS_A_ROUND = 2, 12
 _AUTO = {"checkpoints": {"every": "auto"}}
 
 
 def measure(folder: Path, rounds: int) -> list[Row]:
-    return [*_goodput(folder, rounds * _BETWEEN_KILLS), _cost(folder, rounds)]
+    return [*_goodput(folder), _cost(folder, rounds)]
 
 
 def _cost(folder: Path, rounds: int) -> Row:
@@ -32,14 +32,14 @@ def _cost(folder: Path, rounds: int) -> Row:
     return Row("steady step with `every: auto`", "ms", ours, "without saving", unsaved, at_most=1.03)
 
 
-def _goodput(folder: Path, seconds: int) -> list[Row]:
+def _goodput(folder: Path) -> list[Row]:
     """One sample of each."""
     with _launched(folder, _CARD_SECONDS, {}) as trial:
-        undisturbed = [_useful_steps(trial, seconds, kills=False)]
+        undisturbed = [_useful_steps(trial, kills=False)]
     with _launched(folder, _CARD_SECONDS, _AUTO) as trial:
-        ours = [_useful_steps(trial, seconds, kills=True)]
+        ours = [_useful_steps(trial, kills=True)]
     with under_msrun_with(folder, 2, _SCRIPT, f"{_CARD_SECONDS} 30", attempts=20) as trial:
-        msrun = [_useful_steps(trial, seconds, kills=True)]
+        msrun = [_useful_steps(trial, kills=True)]
     looped = "msrun in a retry loop, the script saving every 30 s"
     return [
         Row(
@@ -54,14 +54,14 @@ def _launched(folder: Path, wait: float, fields: Mapping[str, object]) -> Abstra
     return under_launch_with(folder, 2, _SCRIPT, f"{wait} 0", {**fields, **limits})
 
 
-def _useful_steps(trial: Trial, seconds: int, kills: bool) -> float:
-    """The furthest step, so many seconds after the first."""
+def _useful_steps(trial: Trial, kills: bool) -> float:
+    """The furthest step, five minutes after the first."""
     began = trial.first_step()
-    for due in range(_BETWEEN_KILLS // 2, seconds, _BETWEEN_KILLS) if kills else ():
+    for due in range(_BETWEEN_KILLS, _SECONDS, _BETWEEN_KILLS) if kills else ():
         time.sleep(max(0, began + due - time.time()))
         trial.kill_rank(1)
-    time.sleep(max(0, began + seconds - time.time()))
-    return max(step for when, step in _progress(trial) if when <= began + seconds)
+    time.sleep(max(0, began + _SECONDS - time.time()))
+    return max(step for when, step in _progress(trial) if when <= began + _SECONDS)
 
 
 def _turn(trial: Trial) -> float:

@@ -77,7 +77,7 @@ def test_make_for_several_servers_then_check(form, output, named):
         ("--hccn-conf absent.conf", "cannot read absent.conf"),
         ("--devices 3-4", "within 0-3"),
         ("--devices 8", "has no card 8"),
-        ("--devices 3-1", "--devices 3-1: cannot read"),
+        ("--devices 3-1", "cannot read '3-1'"),
         ("--devices 0-1,1", "named twice"),
         ("-o other.json", "either FILE or -o"),
     ],

@@ -5,7 +5,6 @@ import ipaddress
 import os
 import shutil
 import socket
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -168,10 +167,15 @@ def _host_ip(server_id: str) -> tuple[str, ...]:
 
 
 def _parse_ids(text: str) -> list[int]:
-    if (ids := numbers_in(text, below=1000)) is None:
-        raise InputError(f"--devices {text}: cannot read that. Give ids or rising ranges, as in 0-3,6.")
-    if repeated := sorted(card for card, count in Counter(ids).items() if count > 1):
-        raise InputError(f"--devices {text}: card {_listed(repeated)} is named twice. Name each once.")
+    ids: list[int] = []
+    for part in text.split(","):
+        if (span := numbers_in(part, below=1000)) is None:
+            raise InputError(
+                f"--devices {text}: cannot read {part!r}. Give ids or rising ranges, as in 0-3,6."
+            )
+        if repeated := sorted(set(ids) & set(span)):
+            raise InputError(f"--devices {text}: card {_listed(repeated)} is named twice. Name each once.")
+        ids += span
     return sorted(ids)
 
 
