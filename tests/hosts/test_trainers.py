@@ -10,7 +10,7 @@ import psutil
 import pytest
 from test_hosts import pair  # noqa: F401
 
-from harness import BIN, PATIENCE, ROOT, Project, free_port
+from harness import BIN, PATIENCE, PROGRAMS, ROOT, Project, free_port
 
 pytestmark = pytest.mark.cluster
 TORCH = BIN.parent / "torch" / "bin"
@@ -46,7 +46,7 @@ def trainer(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("KILL_ROUNDS", 1))))
-@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize("nodes", [pytest.param(1, marks=pytest.mark.in_process), 2])
 def test_killed_at_random_and_in_a_save_it_ends_with_torchruns_weights(
     project, request, trainer, nodes, seed
 ):
@@ -76,9 +76,18 @@ def test_killed_at_random_and_in_a_save_it_ends_with_torchruns_weights(
     status = project.status("run")
     assert (status["attempts"], status["replicas"], status["checkpoints"][-1]["step"]) == (3, "identical", 80)
     assert console.count("killed by SIGKILL") == 2 and "imports the framework itself" not in console
+    assert "trains alone" not in console
     assert "attempt 3: starting rank 0-1 from the checkpoint of step" in console
     assert (project.folder / weights).read_bytes() == expected
     print("moved aside:", console.count("was moved to"))
+
+
+@pytest.mark.in_process
+def test_a_trainer_that_ignores_the_other_ranks_is_warned_of(project):
+    script = (PROGRAMS / "hugging_face.py").read_text().replace("max_steps=80", "max_steps=1")
+    project.write("alone.py", script.replace("use_cpu=True,", "").replace('ddp_backend="gloo",', ""))
+    spec = project.spec(run="python alone.py", **JOB)
+    assert project.launch(spec).stderr.count("each rank's Trainer trains alone") == 1
 
 
 DDP = """
@@ -122,6 +131,7 @@ def test_diverged_replicas_are_told_and_forked_ranks_draw_their_own_numbers(proj
     assert len({project.output(rank).partition("drew")[2].split()[0] for rank in range(2)}) == 2
 
 
+@pytest.mark.in_process
 def test_a_torch_that_has_no_card_is_told_so():
     program = "import torch; from ranklaunch_worker.hook import device; print(device.of_torch())"
     env = {"PYTHONPATH": str(ROOT / "workers"), "LAUNCH_DEVICE": "ascend"}
@@ -129,6 +139,7 @@ def test_a_torch_that_has_no_card_is_told_so():
     assert "this torch has no such card. Import torch_npu" in said
 
 
+@pytest.mark.in_process
 def test_the_doctor_reduces_with_torch(project):
     project.write("train.py", "import torch")
     report = project.launch("doctor", "-n", 2, "--set", f"python={JOB['python']}", "train.py").stdout

@@ -44,6 +44,7 @@ class FrameworkWatch:
                 "torch.distributed.distributed_c10d": self._watch_torch_groups,
                 "torch.nn.parallel.distributed": self._watch_ddp,
                 "torch.optim.optimizer": self._watch_torch_optimizers,
+                "transformers.trainer": _watch_hugging_face,
                 "mindspore.communication.management": self._watch_groups,
                 "paddle.distributed.parallel": lambda module: self._watch_join(module, "init_parallel_env"),
                 "mindspore.train": _watch_model,
@@ -171,6 +172,19 @@ class FrameworkWatch:
 def _watch_model(module: ModuleType) -> None:
     model_steps.watch(module)
     catching_up.watch_evaluations(module)
+
+
+def _watch_hugging_face(module: ModuleType) -> None:
+    """Without cards, its Trainer joins the other ranks and then ignores them."""
+
+    def warn_if_alone(trainer: Any, *_: Any) -> None:
+        if trainer.args.world_size == 1 < int(os.environ["RANK_SIZE"]):
+            session.warn(
+                "each rank's Trainer trains alone, and all save over each other. Without cards, its "
+                'TrainingArguments need use_cpu=True and ddp_backend="gloo".'
+            )
+
+    _wrap(module.Trainer, "__init__", after=warn_if_alone)
 
 
 def _wrap(
