@@ -24,6 +24,7 @@ def _fork_driver(spec: JobSpec, writer: RunWriter, target: Target) -> None:
 
 with (
     mock.patch("ranklaunch.driver.loop.RayCluster", InProcessCluster),
+    mock.patch("ranklaunch.driver.doctor.RayCluster", InProcessCluster),
     mock.patch("ranklaunch.api.jobs.start_detached", _fork_driver),
 ):
     main()

@@ -3,7 +3,6 @@ import functools
 import os
 import signal
 import subprocess
-import sys
 import zlib
 from pathlib import Path
 
@@ -33,13 +32,7 @@ def own_state_folder(tmp_path_factory, request, monkeypatch):
 
 @pytest.fixture
 def project(tmp_path, request):
-    made = Project(tmp_path / "project")
-    if request.node.get_closest_marker("in_process"):
-        made.command = [
-            sys.executable,
-            "-c",
-            f"import sys; sys.path[0] = {str(ROOT)!r}; import simulation.launch",
-        ]
+    made = Project(tmp_path / "project", in_process=bool(request.node.get_closest_marker("in_process")))
     yield made
     made.close()
 

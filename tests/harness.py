@@ -18,6 +18,7 @@ import yaml
 ROOT = Path(__file__).parent.parent
 PROGRAMS = Path(__file__).parent / "programs"
 BIN = Path(sys.executable).parent
+WITHOUT_RAY = [sys.executable, "-c", f"import sys; sys.path[0] = {str(ROOT)!r}; import simulation.launch"]
 PATIENCE = 240  # only so that a broken test ends; nothing is timed
 
 
@@ -62,7 +63,7 @@ def clean_environment():
 class Project:
     """A user's folder, with its own runs and its own temporary folder."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, in_process=False):
         self.folder = folder
         folder.mkdir(exist_ok=True)
         self.temp = Path(tempfile.mkdtemp(prefix="t"))
@@ -70,7 +71,7 @@ class Project:
         self.env = clean_environment() | {"TEST_MARK": self.mark, "TMPDIR": str(self.temp)}
         self.env["XDG_STATE_HOME"] = f"{folder}-state"  # the queue, and runs by id
         self.prefix = []  # what puts the command on a test host
-        self.command = [str(BIN / "launch")]
+        self.command = WITHOUT_RAY if in_process else [str(BIN / "launch")]
         self._started = []
 
     def spec(self, *programs, ranks=2, file="job.yaml", **fields):

@@ -10,7 +10,7 @@ from network import Network
 
 from harness import BIN
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.in_process]
 
 
 @pytest.fixture(autouse=True)

@@ -214,6 +214,7 @@ def test_inside_another_launchers_rank_it_refuses(project):
 
 
 @pytest.mark.cluster
+@pytest.mark.in_process
 def test_two_paddle_ranks_all_reduce(project):
     program = (
         "import paddle, paddle.distributed as dist; dist.init_parallel_env();value = "

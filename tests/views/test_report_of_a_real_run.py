@@ -14,7 +14,6 @@ from shown_run import ShownRun, board
 from harness import PATIENCE, Project
 from ranklaunch.views.metrics import curves
 
-pytestmark = pytest.mark.starts_ray
 MARKUP = '</script><img src=x onerror="alert(1)"><blink>&amp;'
 PAINTED_PIXELS = """canvas => {
     const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
@@ -26,7 +25,7 @@ PAINTED_PIXELS = """canvas => {
 
 @pytest.fixture(scope="module")
 def done(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("shown"))
+    project = Project(tmp_path_factory.mktemp("shown"), in_process=True)
     spec = project.spec(
         "illustrated.py",
         name=MARKUP,
