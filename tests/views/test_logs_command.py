@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from written_run import WrittenRun, launch
 
+from harness import wait_until
 from ranklaunch.store.durable import append
 from ranklaunch.store.logs import LONGEST_LINE, SCHEDULER
 from ranklaunch.views.console import Console
@@ -235,6 +236,17 @@ def test_the_console_hides_noise_and_earlier_attempts(run, capfd):
     out, err = capfd.readouterr()
     assert out == "[rank 0] [ERROR] DISTRIBUTED(1,2) failed\n"
     assert "WARNING: look" in err and "1 lines of framework noise" in err and "last driver" not in err
+
+
+def test_the_console_shows_no_step_of_the_attempt_before(run, tmp_path):
+    run.update(step=40, phase="ending")
+    run.writer.add_event("attempt", attempt=2, ranks=2, from_step=30)
+    shown = tmp_path / "console"
+    with open(shown, "wb") as file, Console(run.run, from_its_beginning=True, remarks=file.fileno()):
+        wait_until(lambda: "attempt 2: starting" in shown.read_text(), "the restart is shown")
+        run.update(attempts=2, step=31, phase="training")
+        wait_until(lambda: "step 31" in shown.read_text(), "the new attempt's step is shown")
+    assert "step 40" not in shown.read_text()
 
 
 @seeded

@@ -52,7 +52,7 @@ class Console:
         self._run, self._rank_output, self._remarks = run, rank_output, remarks
         self._events = run.events()
         self._checkpoint: dict[str, Any] | None = None
-        earlier_attempts = 0
+        self._newest_attempt = earlier_attempts = 0
         if not from_its_beginning:
             deque(self._new_events(), maxlen=0)  # those of an earlier driver
             earlier_attempts = run.stored_status()["attempts"]
@@ -121,6 +121,8 @@ class Console:
         for event in self._events:
             if event["kind"] == "checkpoint":
                 self._checkpoint = event
+            elif event["kind"] == "attempt":
+                self._newest_attempt = event["attempt"]
             yield event
 
     def _update_panel(self, status: dict[str, Any], last: bool) -> None:
@@ -189,7 +191,8 @@ class Console:
         has_new_step = self._shown_step != (attempt, status["step"]) and any(
             row["step"] is not None for row in status["ranks"]
         )
-        is_stale = status.get("phase") == "starting"  # the steps are still those of the attempt before
+        # The steps may still be those of the attempt before, since the status is written after the events.
+        is_stale = status.get("phase") == "starting" or attempt < self._newest_attempt
         if (
             has_new_step
             and not (last or is_stale)
