@@ -86,7 +86,8 @@ def test_every_key_of_the_status_is_explained():
 
 
 def test_the_messages_under_troubleshooting_are_the_products():
-    trees = (ast.parse(file.read_bytes()) for file in (ROOT / "launcher/ranklaunch").rglob("*.py"))
+    files = [*ROOT.glob("launcher/ranklaunch/**/*.py"), *ROOT.glob("workers/ranklaunch_worker/**/*.py")]
+    trees = (ast.parse(file.read_bytes()) for file in files)
     nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
     texts = "\n".join(node.value for node in nodes if isinstance(node.value, str))
     quoted = re.findall(r"^\| `([^`]*)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
