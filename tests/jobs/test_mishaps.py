@@ -91,6 +91,7 @@ raise RuntimeError("Watchdog caught collective operation timeout: WorkNCCL(SeqNu
     assert "load_batch" in (project.folder / "run/stacks/attempt-1-hang.json").read_text()
 
 
+@pytest.mark.slow
 def test_outputs_outlive_the_agent_an_actor_rays_own_processes_and_the_driver(project):
     job = project.start(
         project.spec(run=WRITER, framework="none", retry={"max": 9, "without_progress": 9, "backoff": 0}),

@@ -76,6 +76,7 @@ def test_the_quick_start_learns_and_streams_its_results(project):
 
 
 @pytest.mark.in_process
+@pytest.mark.slow
 def test_one_global_batch_gives_the_same_weights_on_four_ranks(project, load_weights, weights_of_one_rank):
     project.launch(project.spec(ranks=4, recipe="digits", params=params(4)))
     np.testing.assert_allclose(load_weights(project.status()), weights_of_one_rank, atol=1e-5)
@@ -90,6 +91,7 @@ def test_that_comparison_fails_without_the_gradient_reduction(project, load_weig
         np.testing.assert_allclose(load_weights(status), weights_of_one_rank, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_jobs_started_at_once_both_reach_those_weights(project, load_weights, weights_of_one_rank):
     spec = project.spec(recipe="digits", params=params(2))
     for job in [project.start(spec, "--run-dir", name) for name in "ab"]:

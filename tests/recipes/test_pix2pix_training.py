@@ -91,6 +91,7 @@ def test_the_test_split_can_be_scored_without_the_others(tmp_path, run, params):
     assert list(images) == [("house", 0)]
 
 
+@pytest.mark.slow
 def test_compiled_in_mixed_precision_it_follows_the_float32_run(tmp_path, run, params):
     mixed = train(tmp_path, params, steps=2, mode="graph", amp="O2", loss_scale=128)
     assert mixed.metrics["overflow", 1] == mixed.metrics["overflow", 2] == 0

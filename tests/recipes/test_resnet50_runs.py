@@ -58,6 +58,7 @@ def test_the_first_job_trains_on_the_digits_or_on_a_folder(tmp_path):
     assert check_params("resnet50", job_params("resnet50_8p", data="/data/imagenet")) == []
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_with_the_same_bytes(tmp_path, params, whole):
     resumed = train(tmp_path, params, resume=whole.path(2))
     assert resumed.steps("loss") == [3, 4]
